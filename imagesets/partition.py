@@ -1,0 +1,146 @@
+"""From a data set to the clients of federated training."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from filmfed.console import log
+from filmfed.errors import InputError
+from filmfed.imagesets import allocation
+from filmfed.imagesets.dataset import Dataset, Split
+from filmfed.imagesets.settings import PartitionSettings
+from filmfed.keys import generator, key_of, mix
+
+
+@dataclasses.dataclass(frozen=True)
+class Clients:
+    """Who owns which examples of a split.
+
+    Attributes:
+      ids: The clients' names, sorted.
+      positions: For each client, its examples' positions in the split, in file order.
+    """
+
+    ids: np.ndarray
+    positions: list[np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @classmethod
+    def from_owners(cls, owners: np.ndarray) -> "Clients":
+        """Groups a split's `clients` array."""
+        order = np.argsort(owners, kind="stable")
+        ids, starts = np.unique(owners[order], return_index=True)
+        return cls(ids, np.split(order, starts)[1:])
+
+
+@dataclasses.dataclass(frozen=True)
+class Federation:
+    """The data of a federated run.
+
+    Attributes:
+      train: The examples of the training clients, and no others.
+      clients: The training clients, with positions in `train`.
+      validation: The held-out clients' examples if any were asked for, else the data's own split.
+      test: The data's own test split.
+      synthetic: Whether the clients are made up, and so are not real users.
+    """
+
+    train: Split
+    clients: Clients
+    validation: Split | None
+    test: Split | None
+    synthetic: bool
+
+
+def federate(dataset: Dataset, settings: PartitionSettings, seed: int) -> Federation:
+    synthetic = settings.partition != "natural"
+    train = (_made_up if synthetic else _natural)(dataset.train, settings, seed)
+    validation = dataset.validation
+    if settings.validation_clients:
+        held, total = _draw_clients(train, settings.validation_clients, seed, "validation clients")
+        if settings.validation_clients >= total:
+            raise InputError(
+                f"--validation_clients={settings.validation_clients} leaves none of the "
+                f"{total:,} clients to train."
+            )
+        if validation is not None:
+            log.info("Validating on held-out clients, in place of the data's validation split.")
+        train, validation = train.subset(~held), train.subset(held)
+    assert train.clients is not None
+    clients = Clients.from_owners(train.clients)
+    return Federation(train, clients, validation, dataset.test, synthetic)
+
+
+def _draw_clients(split: Split, count: int, seed: int, purpose: str) -> tuple[np.ndarray, int]:
+    """A mask of the examples of `count` clients, drawn by name, and how many clients there are."""
+    assert split.clients is not None
+    ids, owners = np.unique(split.clients, return_inverse=True)
+    keys = mix(seed, key_of(purpose), [key_of(name) for name in ids.tolist()])
+    return np.isin(owners, np.argsort(keys)[:count]), len(ids)
+
+
+def _natural(split: Split, settings: PartitionSettings, seed: int) -> Split:
+    if split.clients is None:
+        raise InputError(
+            "This data does not say which client owns each example. Add client ids, or make "
+            "clients up with --partition=iid or --partition=dirichlet, and --num_clients."
+        )
+    if settings.examples_per_client is not None:
+        raise InputError(
+            "--examples_per_client sizes made-up clients, so it needs --partition=iid, dirichlet "
+            "or pachinko. To cap natural clients, use --max_elements_per_client."
+        )
+    if settings.num_clients is None:
+        return split
+    kept, total = _draw_clients(split, settings.num_clients, seed, "kept clients")
+    if settings.num_clients > total:
+        raise InputError(f"--num_clients={settings.num_clients}, but the data has {total:,}.")
+    log.info("Using %s of the data's %s clients.", f"{settings.num_clients:,}", f"{total:,}")
+    return split.subset(kept)
+
+
+def _made_up(split: Split, settings: PartitionSettings, seed: int) -> Split:
+    sizes, rng = _sizes(len(split), settings), generator(seed, "partition")
+    alpha = settings.dirichlet_alpha
+    if settings.partition == "iid":
+        owners = allocation.iid(len(split), sizes, rng)
+    elif split.labels.ndim != 1:
+        raise InputError(
+            f"--partition={settings.partition} needs one label an image, and this data is "
+            "multi-label. Use --partition=iid or --partition=natural."
+        )
+    elif settings.partition == "dirichlet":
+        owners = allocation.dirichlet(split.labels, sizes, alpha, rng)
+    elif split.coarse_labels is None:
+        raise InputError(
+            "--partition=pachinko needs coarse labels (y_train_coarse in a .npz file), and this "
+            "data has none. Use --partition=dirichlet."
+        )
+    else:
+        owners = allocation.pachinko(split.labels, split.coarse_labels, sizes, alpha, rng)
+    # Padded, so that the names sort as the numbers do.
+    names = np.char.zfill(np.arange(len(sizes)).astype(str), len(str(len(sizes) - 1)))
+    return dataclasses.replace(split, clients=names[owners]).subset(owners >= 0)
+
+
+def _sizes(available: int, settings: PartitionSettings) -> np.ndarray:
+    count, each = settings.num_clients, settings.examples_per_client
+    if count is None:
+        if each is None:
+            raise InputError(
+                f"--partition={settings.partition} needs --num_clients or --examples_per_client."
+            )
+        count, each = math.ceil(available / each), None
+    if count * (each or 1) > available:
+        size = f" with --examples_per_client={each}" if each else ""
+        raise InputError(
+            f"--num_clients={count}{size} needs {count * (each or 1):,} training examples, "
+            f"but the data has {available:,}."
+        )
+    used = count * each if each else available
+    if used < available:
+        log.info("The clients hold %s of the %s training examples.", f"{used:,}", f"{available:,}")
+    return used // count + (np.arange(count) < used % count)

@@ -1,0 +1,66 @@
+"""The settings that choose data and split it into clients."""
+
+import dataclasses
+
+from filmfed.errors import InputError
+from filmfed.settings import Settings, setting
+
+PARTITIONS = ("natural", "iid", "dirichlet", "pachinko")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataSettings(Settings):
+    """Data"""
+
+    data_path: str | None = setting(
+        None,
+        "A .npz file, a folder of classes or of clients, a CSV manifest, or FLAIR in any form. "
+        "With --dataset_name, where that set lies.",
+        may_change=True,
+    )
+    dataset_name: str | None = setting(
+        None,
+        "A public set: digits, flair, fed_cifar100, emnist, emnist_digits, cifar10, cifar100, "
+        "svhn, eurosat, crop_diseases, imagenet, isic2018, mini_imagenet or vtab_<task>.",
+    )
+    use_fine_grained_labels: bool = setting(
+        False, "FLAIR's 1,628 fine labels in place of its 17 coarse ones."
+    )
+    binary_label: str | None = setting(None, "Learn only whether an image has this label.")
+    download: bool = setting(
+        False, "Fetch FLAIR, or a TensorFlow Datasets set, if it is missing.", may_change=True
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PartitionSettings(Settings):
+    """Clients"""
+
+    partition: str = setting(
+        "natural", "The data's own clients, or a way to make some up.", choices=PARTITIONS
+    )
+    num_clients: int | None = setting(
+        None,
+        "Clients to make, validation clients included. Of natural clients, how many to keep.",
+        at_least=1,
+    )
+    examples_per_client: int | None = setting(
+        None, "Size of a made-up client. Default: an equal share of the data.", at_least=1
+    )
+    dirichlet_alpha: float = setting(
+        0.1,
+        "Concentration of a client's labels (for pachinko, its coarse ones). Lower is more skewed.",
+        at_least=1e-6,
+        at_most=1e6,
+    )
+    validation_clients: int = setting(
+        0, "Clients held out of training as the validation split.", at_least=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_clients is not None and self.validation_clients >= self.num_clients:
+            raise InputError(
+                f"--validation_clients={self.validation_clients} leaves none of "
+                f"--num_clients={self.num_clients} to train."
+            )

@@ -1,0 +1,60 @@
+"""Feature vectors in memory, or streamed from a file too large for it."""
+
+import functools
+import os
+from pathlib import Path
+
+import numpy as np
+
+from filmfed.files import digest, digest_files
+from filmfed.imagesets.dataset import Vectors
+
+
+class ArrayVectors(Vectors):
+    def __init__(self, values: np.ndarray) -> None:
+        self._values = values.astype(np.float32, copy=False)
+        self.width = values.shape[1]
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return digest(self._values)
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self._values[rows]
+
+
+def read_records(path: Path, rows: np.ndarray, record: np.dtype, offset: int = 0) -> np.ndarray:
+    """Reads fixed-size records by number. What lies past the end of the file reads as zeros.
+
+    A memory map would be shorter, but every page it touches would count as resident memory.
+    """
+    buffer = np.zeros((len(rows), record.itemsize), np.uint8)
+    with open(path, "rb", buffering=0) as file:
+        descriptor = file.fileno()
+        for target, row in zip(buffer, rows.tolist(), strict=True):
+            os.preadv(descriptor, [target.data], offset + row * record.itemsize)
+    return np.frombuffer(buffer, record, len(rows))
+
+
+class FileVectors(Vectors):
+    """The rows of a C-ordered `.npy` matrix."""
+
+    def __init__(self, path: Path, layout: np.memmap) -> None:
+        self._path = path
+        self._count, self.width = layout.shape
+        self._record = np.dtype((layout.dtype, (self.width,)))
+        self._offset = layout.offset
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def fingerprint(self) -> str:
+        return digest_files([self._path])
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        values = read_records(self._path, rows, self._record, self._offset)
+        return values.astype(np.float32, copy=False)
