@@ -1,0 +1,1 @@
+"""Run folders, checkpoints, grids of runs and workers. Nothing here is public."""

@@ -1,0 +1,96 @@
+"""Checkpoints: safetensors files with a checksum, of which the newest two are kept."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from filmfed.errors import InputError
+from filmfed.files import digest, plain, write_atomically
+
+Arrays = dict[str, np.ndarray]
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], notes: str) -> str:
+    return digest(notes, *(digest(name, arrays[name]) for name in sorted(arrays)))
+
+
+def save_arrays(
+    path: Path, arrays: Mapping[str, Any], notes: Any = None, *, owner_only: bool = False
+) -> None:
+    """Writes arrays, with anything that JSON holds as `notes`."""
+    tensors = {name: np.asarray(value, order="C") for name, value in arrays.items()}
+    text = json.dumps(plain(notes))
+    metadata = {"notes": text, "checksum": _checksum(tensors, text)}
+    write_atomically(path, safetensors.numpy.save(tensors, metadata), owner_only=owner_only)
+
+
+def load_arrays(path: Path) -> tuple[Arrays, Any]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+            metadata = file.metadata() or {}
+    except (safetensors.SafetensorError, OSError) as error:
+        raise InputError(f"{path} is missing or damaged ({error}).") from None
+    if metadata.get("checksum") != _checksum(arrays, metadata.get("notes", "")):
+        raise InputError(f"{path} is damaged (its checksum is wrong).")
+    return arrays, json.loads(metadata["notes"])
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """The state after `step` steps.
+
+    Attributes:
+      step: Steps done.
+      arrays: The state.
+      rows: Every row of metrics so far.
+      secrets: State that would reveal noise. It goes to an owner-only file of its own, and is
+        gone once the run has finished.
+    """
+
+    step: int
+    arrays: Arrays
+    rows: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    secrets: Arrays = dataclasses.field(default_factory=dict)
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _path(self, step: int, kind: str = "step") -> Path:
+        return self._folder / f"{kind}-{step:08d}.safetensors"
+
+    def steps(self, kind: str = "step") -> list[int]:
+        """Newest first."""
+        files = self._folder.glob(f"{kind}-{'[0-9]' * 8}.safetensors")
+        return sorted((int(path.stem.rpartition("-")[2]) for path in files), reverse=True)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        self._folder.mkdir(exist_ok=True)
+        if checkpoint.secrets:
+            save_arrays(self._path(checkpoint.step, "secret"), checkpoint.secrets, owner_only=True)
+        save_arrays(self._path(checkpoint.step), checkpoint.arrays, checkpoint.rows)
+        for step in self.steps()[2:]:
+            self._path(step).unlink()
+        self.forget_secrets(but=checkpoint.step)
+
+    def load(self, step: int) -> Checkpoint:
+        arrays, rows = load_arrays(self._path(step))
+        has_secrets = step in self.steps("secret")
+        secrets = load_arrays(self._path(step, "secret"))[0] if has_secrets else {}
+        return Checkpoint(step, arrays, rows, secrets)
+
+    def set_aside(self, step: int) -> None:
+        self._path(step).replace(self._path(step, "damaged"))
+
+    def forget_secrets(self, but: int | None = None) -> None:
+        for step in self.steps("secret"):
+            if step != but:
+                self._path(step, "secret").unlink()

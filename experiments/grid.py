@@ -1,0 +1,98 @@
+"""Grids of runs: each in its own folder, so that a sweep resumes and one failure costs one run."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from filmfed.console import log
+from filmfed.errors import InputError, suggestion
+from filmfed.experiments.settings import WorkerSettings
+from filmfed.experiments.workers import start_workers
+from filmfed.files import digest
+from filmfed.settings import Settings, setting, value_type
+
+Point = dict[str, Any]
+_LONGEST_NAME = 120
+_SET_BY_THE_SWEEP = ("seed", "output_dir", "workers", "ray_address")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GridSettings(Settings):
+    """Sweep"""
+
+    grid: tuple[str, ...] = setting(
+        (), "An axis, as FLAG=VALUE,VALUE,... Repeat it for more axes.", may_change=True
+    )
+    seeds: int = setting(3, "Runs of each point, from --seed upward.", at_least=1, may_change=True)
+
+
+def grid_points(axes: Sequence[str], config_class: type[Settings]) -> list[Point]:
+    fields = {field.name: field for field in dataclasses.fields(config_class)}
+    values: dict[str, list[Any]] = {}
+    for axis in axes:
+        name, _, listed = axis.lstrip("-").partition("=")
+        if name not in fields or name in _SET_BY_THE_SWEEP:
+            hint = " For seeds, use --seeds." if name == "seed" else suggestion(name, fields)
+            raise InputError(f"--grid={axis}: {name} is not a flag that a sweep can vary.{hint}")
+        kind = value_type(fields[name])
+        parse: Any = {"true": True, "false": False}.__getitem__ if kind is bool else kind
+        try:
+            values[name] = list(dict.fromkeys(parse(word.strip()) for word in listed.split(",")))
+        except (ValueError, KeyError):
+            raise InputError(f"--grid={axis}: give {kind.__name__} values, with commas.") from None
+    return [dict(zip(values, point, strict=True)) for point in itertools.product(*values.values())]
+
+
+def config_at(base: Any, config_class: type[Settings], point: Mapping[str, Any], root: Path) -> Any:
+    """The config of one run, in a folder named after its point."""
+    values = {field.name: getattr(base, field.name) for field in dataclasses.fields(config_class)}
+    for chosen, other in (("epsilon", "noise_multiplier"), ("noise_multiplier", "epsilon")):
+        if chosen in point:
+            values[other] = None
+    full = ",".join(f"{name}={value}" for name, value in point.items())
+    name = re.sub(r"[^\w.,=+-]", "_", full)
+    if name != full or len(name) > _LONGEST_NAME:
+        name = f"{name[-_LONGEST_NAME:]}-{digest(full)[:8]}"
+    values.update(point, output_dir=str(root / name))
+    if values.get("noise_seed") is not None:  # Runs that shared noise could be subtracted.
+        values["noise_seed"] = int(digest(values["noise_seed"], full), 16)
+    if "workers" in values:
+        values.update(workers=0, ray_address=None)
+    return config_class(**values)
+
+
+def _attempt(train: Callable[[Any], dict[str, Any]], _: None, config: Any) -> dict[str, Any]:
+    log.info("Run %s", config.output_dir)
+    try:
+        return train(config)
+    except OSError:  # A full disk would fail every run alike.
+        raise
+    except Exception as error:
+        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        return {"error": cause}
+
+
+@contextlib.contextmanager
+def grid_runner(
+    train: Callable[[Any], dict[str, Any]], settings: WorkerSettings
+) -> Iterator[Callable[[Sequence[Any]], list[dict[str, Any]]]]:
+    """Yields a function from configs to results. A failed run's result is {"error": cause}."""
+    task = functools.partial(_attempt, train)
+    with contextlib.ExitStack() as stack:
+        workers = stack.enter_context(start_workers(settings, type(None))) if settings.uses_ray else None
+
+        def run_all(configs: Sequence[Any]) -> list[dict[str, Any]]:
+            results = workers.map(task, configs) if workers else (task(None, c) for c in configs)
+            collected = []
+            for config, result in zip(configs, results, strict=True):
+                if "error" in result:
+                    log.warning("%s failed: %s", config.output_dir, result["error"])
+                collected.append(result)
+            return collected
+
+        yield run_all

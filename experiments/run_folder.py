@@ -1,0 +1,194 @@
+"""A run's folder: its settings, checkpoints, metrics and result."""
+
+import contextlib
+import csv
+import dataclasses
+import importlib.metadata
+import io
+import os
+import platform
+import resource
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filmfed
+from filmfed.console import log
+from filmfed.errors import InputError
+from filmfed.experiments.checkpoints import Checkpoint, Checkpoints
+from filmfed.experiments.ledger import Ledger
+from filmfed.experiments.settings import RunSettings
+from filmfed.files import (
+    PARTIAL_SUFFIX,
+    digest,
+    locked,
+    plain,
+    read_json,
+    to_json,
+    write_atomically,
+)
+
+FORMAT_VERSION = 1
+CONFIG, RESULT, METRICS, WEIGHTS = "config.json", "result.json", "metrics.csv", "weights.safetensors"
+_LIBRARIES = ("tensorflow", "tensorflow-privacy", "dp-accounting", "numpy")
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """`config.json` or `result.json`."""
+    stored = read_json(path)
+    if not isinstance(stored, dict) or not isinstance(stored.get("format_version"), int):
+        raise InputError(f"{path} was not written by filmfed.")
+    if stored["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer filmfed. Upgrade to read it.")
+    return stored
+
+
+def folder_of(settings: RunSettings, command: str) -> Path:
+    if settings.output_dir:
+        return Path(settings.output_dir).expanduser()
+    recorded = settings.recorded()
+    names = [*_binding(settings), "data_path"]
+    identity = digest(sorted((name, recorded.get(name)) for name in names))
+    return Path("runs") / f"{command}-{identity[:8]}"
+
+
+def _binding(settings: RunSettings) -> list[str]:
+    fields = dataclasses.fields(settings)
+    return [field.name for field in fields if not field.metadata["may_change"]]
+
+
+def peak_rss_mb() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak >> (20 if sys.platform == "darwin" else 10)
+
+
+class RunFolder:
+    """Get one from `open_run`.
+
+    Attributes:
+      path: The folder.
+      resolved: What the run worked out from its settings and data when it first began.
+    """
+
+    def __init__(self, path: Path, command: str, settings: RunSettings) -> None:
+        self.path, self.settings, self._command = path, settings, command
+        self.checkpoints = Checkpoints(path / "checkpoints")
+        self.ledger = Ledger.open(path / "ledger.json")
+        self._stored = read_versioned(path / CONFIG) if (path / CONFIG).exists() else {}
+        self.resolved: dict[str, Any] = self._stored.get("resolved", {})
+
+    def check_settings(self, may_grow: Collection[str]) -> None:
+        if not self._stored:
+            return
+        if self._stored["command"] != self._command:
+            raise InputError(
+                f"{self.path} holds a run of `{self._stored['command']}`. "
+                "Choose another --output_dir."
+            )
+        # A setting that is newer than the folder had its default there.
+        defaults = {field.name: field.default for field in dataclasses.fields(self.settings)}
+        then, now = plain({**defaults, **self._stored}), plain(self.settings.recorded())
+        differences = [
+            f"--{name} was {then[name]} and is now {now[name]}"
+            for name in _binding(self.settings)
+            if then[name] != now[name] and not (name in may_grow and now[name] > then[name])
+        ]
+        self._refuse(differences)
+
+    def begin(self, *, fixed: Mapping[str, Any] | None = None, **resolved: Any) -> None:
+        """Writes `config.json`. `fixed` holds facts, as of the data, that must not change."""
+        facts = plain(dict(fixed or {}))
+        changed = [name for name in facts if self.resolved.get(name, facts[name]) != facts[name]]
+        self._refuse([f"its {name.replace('_', ' ')} changed" for name in changed])
+        self.resolved = {**facts, **plain(resolved), **self.resolved}
+        versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+        config = {
+            "format_version": FORMAT_VERSION,
+            "command": self._command,
+            **self.settings.recorded(),
+            "resolved": self.resolved,
+            "versions": {
+                "filmfed": filmfed.__version__, "python": platform.python_version(), **versions
+            },
+        }
+        write_atomically(self.path / CONFIG, to_json(config))
+
+    def _refuse(self, differences: list[str]) -> None:
+        if differences:
+            raise InputError(
+                f"{self.path} holds another run: {'; '.join(differences)}. "
+                "Restore that, or choose another --output_dir."
+            )
+
+    def result(self) -> dict[str, Any] | None:
+        return read_versioned(self.path / RESULT) if (self.path / RESULT).exists() else None
+
+    def restore(self) -> Checkpoint | None:
+        """The newest whole checkpoint. Steps that were written out after it stay charged."""
+        found, steps = None, self.checkpoints.steps()
+        self.ledger.release(max(steps, default=0))
+        for step in steps:
+            try:
+                found = self.checkpoints.load(step)
+                break
+            except InputError as error:
+                log.warning("%s Falling back to the state before it.", error)
+                self.checkpoints.set_aside(step)
+        step = found.step if found else 0
+        if step < self.ledger.released:
+            log.warning(
+                "Steps %d to %d will run again. In a private run, both draws are charged.",
+                step + 1, self.ledger.released,
+            )
+            self.ledger.restart_at(step)
+        return found
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Metrics follow their checkpoint, so that no result shows which a crash could undo."""
+        (self.path / RESULT).unlink(missing_ok=True)
+        self.checkpoints.save(checkpoint)
+        self.ledger.release(checkpoint.step)
+        self.write_metrics(checkpoint.rows)
+
+    def write_metrics(self, rows: list[dict[str, Any]]) -> None:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list({key: None for row in rows for key in row}))
+        writer.writeheader()
+        writer.writerows(rows)
+        write_atomically(self.path / METRICS, text.getvalue())
+
+    def finish(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        whole = {"format_version": FORMAT_VERSION, **result, "peak_rss_mb": peak_rss_mb()}
+        self.checkpoints.forget_secrets()
+        write_atomically(self.path / RESULT, to_json(whole))
+        log.info("The run is in %s", self.path)
+        return dict(plain(whole))
+
+
+@contextlib.contextmanager
+def open_run(
+    settings: RunSettings, command: str, may_grow: Collection[str] = ()
+) -> Iterator[RunFolder]:
+    """Locks the folder, and refuses other settings than those it began with."""
+    path = folder_of(settings, command)
+    created = not path.exists()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        strangers = [name for name in os.listdir(path) if not name.startswith(".")]
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"Cannot use {path} as a run folder: {error.strerror}.") from None
+    if CONFIG not in strangers and {RESULT, METRICS, WEIGHTS, "checkpoints"} & set(strangers):
+        raise InputError(f"{path} holds results but no {CONFIG}. Choose another --output_dir.")
+    with locked(path / ".lock", busy_message=f"Another process is using {path}."):
+        for folder in (path, path / "checkpoints"):
+            for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+        run = RunFolder(path, command, settings)
+        run.check_settings(may_grow)
+        try:
+            yield run
+        finally:
+            if created and os.listdir(path) == [".lock"]:  # Refused before it began.
+                (path / ".lock").unlink()
+                path.rmdir()

@@ -1,0 +1,37 @@
+"""Settings that every long command shares."""
+
+import dataclasses
+
+from filmfed.settings import Settings, setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunSettings(Settings):
+    """Run"""
+
+    output_dir: str | None = setting(
+        None,
+        "The run folder. The same command again resumes it. Default: runs/COMMAND-HASH.",
+        may_change=True,
+    )
+    seed: int = setting(0, "For splits, shuffling and initial weights. Not for noise.", at_least=0)
+    seconds_per_checkpoint: float = setting(
+        15.0, "Least time between checkpoints.", at_least=0, may_change=True
+    )
+    tensorboard: bool = setting(False, "Also write metrics for TensorBoard.", may_change=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WorkerSettings(Settings):
+    """Workers"""
+
+    workers: int = setting(
+        0,
+        "Ray workers to start. 0: none, or with --ray_address one for each GPU or node.",
+        at_least=0, may_change=True,
+    )
+    ray_address: str | None = setting(None, "A Ray cluster to join.", may_change=True)
+
+    @property
+    def uses_ray(self) -> bool:
+        return bool(self.workers or self.ray_address)

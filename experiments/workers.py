@@ -1,0 +1,153 @@
+"""Ray workers that each hold one object, and are replaced when they die."""
+
+import contextlib
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+from filmfed.console import log
+from filmfed.errors import InputError
+from filmfed.experiments.settings import WorkerSettings
+from filmfed.threads import core_count
+
+_MOST_DEATHS_A_TASK = 3
+
+
+class _Host:
+    """Runs in a worker process."""
+
+    def __init__(self, threads: int | None, directory: str) -> None:
+        from filmfed.backend import tf
+
+        if threads:
+            tf.config.threading.set_intra_op_parallelism_threads(threads)
+            tf.config.threading.set_inter_op_parallelism_threads(threads)
+        if os.path.isdir(directory):  # So that relative paths mean what they do on the driver.
+            os.chdir(directory)
+        log.setLevel(logging.WARNING)
+        self._held: Any = None
+
+    def call(self, build: list[Any], task: Callable[[Any, Any], Any], item: Any) -> Any:
+        """Returns the result and the error, so that errors reach the driver as they were."""
+        import ray
+
+        try:
+            if self._held is None:
+                self._held = (ray.get(build[0])(),)
+            return task(self._held[0], item), None
+        except (InputError, OSError) as error:
+            return None, error
+
+
+class Workers:
+    """Get them from `start_workers`."""
+
+    def __init__(self, ray: Any, settings: WorkerSettings, build: Callable[[], Any]) -> None:
+        self._ray = ray
+        self._build = [ray.put(build)]  # In a list, so that Ray does not fetch it on every call.
+        resources = ray.cluster_resources()
+        gpus = int(resources.get("GPU", 0))
+        self.count = settings.workers or gpus or sum(node["Alive"] for node in ray.nodes())
+        self._threads = max(1, int(resources["CPU"]) // self.count)
+        self._options = {
+            "num_cpus": 0,
+            "num_gpus": 1 / -(-self.count // gpus) if gpus else 0,
+            "scheduling_strategy": "SPREAD",
+        }
+        self._actors = [self._new_actor() for _ in range(self.count)]
+
+    def _new_actor(self) -> Any:
+        return self._ray.remote(_Host).options(**self._options).remote(self._threads, os.getcwd())
+
+    def map(self, task: Callable[[Any, Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        """Yields `task(held object, item)` for each item, in order and exactly once.
+
+        A task whose worker dies runs again on a new one, and only that result is used.
+        """
+        waiting, idle = list(reversed(range(len(items)))), list(reversed(range(self.count)))
+        running: dict[Any, tuple[int, int]] = {}
+        finished: dict[int, Any] = {}
+        deaths = [0] * len(items)
+        for wanted in range(len(items)):
+            while wanted not in finished:
+                while waiting and idle:
+                    index, worker = waiting.pop(), idle.pop()
+                    call = self._actors[worker].call.remote(self._build, task, items[index])
+                    running[call] = index, worker
+                (call,), _ = self._ray.wait(list(running))
+                index, worker = running.pop(call)
+                idle.append(worker)
+                try:
+                    finished[index], error = self._ray.get(call)
+                except (self._ray.exceptions.RayActorError, self._ray.exceptions.OutOfMemoryError):
+                    deaths[index] += 1
+                    self._replace(worker, deaths[index])
+                    waiting.append(index)
+                else:
+                    if error:
+                        raise error
+            yield finished.pop(wanted)
+
+    def _replace(self, worker: int, deaths: int) -> None:
+        if deaths >= _MOST_DEATHS_A_TASK:
+            raise InputError(
+                f"{deaths} workers died on the same task. Check that each has enough memory, "
+                "and the same version of filmfed."
+            ) from None
+        log.warning("A worker died. Its work goes to a new one.")
+        self._ray.kill(self._actors[worker])
+        self._actors[worker] = self._new_actor()
+
+    def stop(self) -> None:
+        for actor in self._actors:
+            self._ray.kill(actor)
+
+
+@contextlib.contextmanager
+def start_workers(settings: WorkerSettings, build: Callable[[], Any]) -> Iterator[Workers]:
+    """Each worker calls `build` once. A Ray that the caller already runs is used as it is."""
+    with contextlib.ExitStack() as stack:
+        ray = _import_ray(local=not settings.ray_address)
+        if not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            _connect(ray, settings)
+        workers = Workers(ray, settings, build)
+        stack.callback(workers.stop)
+        log.info("Using %d Ray workers.", workers.count)
+        yield workers
+
+
+def _import_ray(local: bool) -> Any:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
+    if local:  # Despite its name, this binds Ray to loopback on Linux too.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    try:
+        import ray
+    except ImportError:
+        raise InputError("Workers need Ray. Install filmfed with its `ray` extra.") from None
+    return ray
+
+
+def _connect(ray: Any, settings: WorkerSettings) -> None:
+    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if settings.ray_address:
+        try:
+            ray.init(settings.ray_address, **quiet)
+        except (ConnectionError, ValueError) as error:
+            raise InputError(f"Cannot join Ray at {settings.ray_address}: {error}") from None
+        return
+    # Even with the dashboard and statistics off, Ray's API server asks cloud metadata hosts
+    # where it is running. Nothing here needs that server.
+    with mock.patch("ray._private.node.Node.start_api_server"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        ray.init(
+            "local",
+            num_cpus=core_count(),
+            include_dashboard=False,
+            _node_ip_address="127.0.0.1",
+            **quiet,
+        )

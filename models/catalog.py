@@ -1,0 +1,106 @@
+"""The table of backbones, and the settings that choose one. Does not import TensorFlow."""
+
+import dataclasses
+
+from filmfed.errors import InputError, suggestion
+from filmfed.settings import Settings, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class BackboneEntry:
+    """A row of the table.
+
+    Attributes:
+      architecture: "module:function". The function takes `(layers, images, options)`, with images
+        from 0 to 1, and returns features.
+      repository: Where its `model.safetensors` is on Hugging Face, if it has pretrained weights.
+      image_size: The side of its input, unless the user gives another.
+    """
+
+    architecture: str
+    repository: str | None = None
+    image_size: int = 224
+
+
+BACKBONES = {
+    "resnet18": BackboneEntry("filmfed.models.resnet:resnet18", "timm/resnet18.a1_in1k"),
+    "resnet50": BackboneEntry("filmfed.models.bit:bit_r50", "timm/resnetv2_50x1_bit.goog_in21k"),
+    "vitb16": BackboneEntry("filmfed.models.vit:vit_b16", "google/vit-base-patch16-224-in21k"),
+    "resnet50_in1k": BackboneEntry("filmfed.models.resnet:resnet50", "timm/resnet50.a1_in1k"),
+    "dinov2_small": BackboneEntry("filmfed.models.vit:dinov2_small", "facebook/dinov2-small"),
+    "small_rn18": BackboneEntry("filmfed.models.resnet:small_rn18", image_size=32),
+    "harm_rn18": BackboneEntry("filmfed.models.harmonic:harm_rn18", image_size=32),
+    "scat_rn18": BackboneEntry("filmfed.models.scattering:scat_rn18", image_size=32),
+    "scatternet": BackboneEntry("filmfed.models.scattering:scatternet", image_size=32),
+    "dct": BackboneEntry("filmfed.models.harmonic:dct", image_size=32),
+    "pixels": BackboneEntry("filmfed.models.small_cnn:pixels", image_size=32),
+}
+HUB = "hub"
+ADAPTATIONS = ("head", "film", "all")
+
+
+def register_backbone(name: str, entry: BackboneEntry) -> None:
+    """Makes `model_type=name` available in this process."""
+    if name == HUB or BACKBONES.setdefault(name, entry) != entry:
+        raise InputError(f"There is already a backbone named {name}.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BackboneSettings(Settings):
+    """Backbone"""
+
+    model_type: str = setting(
+        "resnet18", f"One of {', '.join(BACKBONES)}, or hub (with --restore_model_path)."
+    )
+    restore_model_path: str | None = setting(
+        None,
+        "Weights in place of the download: a .safetensors file or its folder, or a `pretrain` run "
+        "(which sets the model type). For hub, a TensorFlow Hub handle or a SavedModel folder.",
+    )
+    random_weights: bool = setting(False, "Start from random weights, drawn from --seed.")
+    image_size: int | None = setting(
+        None, "Side that images are resized to. Default: the model's.", at_least=8, at_most=1024
+    )
+    width: int = setting(64, "Channels of a ResNet's first stage, for new weights.", at_least=1)
+    feature_block: int = setting(4, "ResNet stage whose output is used.", at_least=1, at_most=4)
+    feature_grid: int = setting(1, "A ResNet's output is pooled to this side.", at_least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        known = [*BACKBONES, HUB]
+        if self.model_type not in known:
+            raise InputError(
+                f"--model_type must be one of {', '.join(known)}, not {self.model_type!r}."
+                + suggestion(self.model_type, known)
+            )
+        if self.model_type == HUB and not self.restore_model_path:
+            raise InputError("--model_type=hub needs --restore_model_path: a handle or a folder.")
+        if self.random_weights and self.restore_model_path:
+            raise InputError("Give --random_weights or --restore_model_path, not both.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelSettings(BackboneSettings):
+    """Adaptation"""
+
+    adaptation: str = setting(
+        "film", "What is trained: the head, also FiLM's scales and offsets, or all.",
+        choices=ADAPTATIONS,
+    )
+    augment: bool = setting(False, "Random crops and flips of training images.")
+    cached_views: int = setting(
+        4, "With --augment under Head: views of each image to cache. 0: a new view each time.",
+        at_least=0,
+    )
+    physical_batch_size: int | None = setting(
+        None, "Most examples in one pass. It changes speed and memory only. Default: by model.",
+        at_least=1, may_change=True,
+    )
+    mixed_precision: bool = setting(
+        False, "Run the backbone in bfloat16. Clipping, sums and noise stay float32."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.model_type == HUB and self.adaptation != "head":
+            raise InputError("--model_type=hub is a frozen extractor: use --adaptation=head.")

@@ -1,0 +1,67 @@
+"""Where a network's weights live, and what is computed from frozen ones once and for all."""
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Hashable, Mapping
+
+import numpy as np
+
+from filmfed.backend import tf
+from filmfed.files import digest
+
+Weights = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class WeightSpec:
+    """A weight as its layer declares it.
+
+    Attributes:
+      shape: Convolutions are [height, width, in, out], dense layers [in, out].
+      fill: The value of every entry in a new network, or None for random ones.
+      role: "film" for a scale or offset that FiLM trains, "statistic" for what no gradient ever
+        trains, else "weight".
+    """
+
+    shape: tuple[int, ...]
+    fill: float | None = None
+    role: str = "weight"
+
+    def initial(self, rng: np.random.Generator) -> np.ndarray:
+        if self.fill is not None:
+            return np.full(self.shape, self.fill, np.float32)
+        fan_in = np.prod(self.shape[:-1])
+        return rng.standard_normal(self.shape, np.float32) / np.float32(np.sqrt(fan_in))
+
+
+class WeightStore:
+    """Frozen tensors on one device. Graphs refer to them, and hold no copy."""
+
+    def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
+        with tf.init_scope():
+            self.tensors = {name: tf.identity(weights[name]) for name in weights}
+        self._derived: dict[Hashable, tf.Tensor] = {}
+        self._lock = threading.RLock()
+
+    def array(self, name: str) -> np.ndarray:
+        return self.tensors[name].numpy()
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return digest(*(digest(name, self.array(name)) for name in sorted(self.tensors)))
+
+    def tensor(self, name: str, dtype: tf.DType) -> tf.Tensor:
+        if dtype == tf.float32 and tf.compat.v1.executing_eagerly_outside_functions():
+            return self.tensors[name]
+        return self.derived(name, lambda: self.array(name), dtype)
+
+    def derived(self, key: Hashable, make: Callable[[], np.ndarray], dtype: tf.DType) -> tf.Tensor:
+        """The constant `make()`, computed on the first request for `key`."""
+        if not tf.compat.v1.executing_eagerly_outside_functions():
+            # TFF serialises whole graphs, which therefore cannot refer to tensors outside them.
+            return tf.cast(tf.constant(make(), tf.float32), dtype)
+        with self._lock, tf.init_scope():
+            if (key, dtype) not in self._derived:
+                self._derived[key, dtype] = tf.cast(tf.identity(make().astype(np.float32)), dtype)
+            return self._derived[key, dtype]

@@ -1,0 +1,123 @@
+"""Pretrained weights on disk: safetensors, in PyTorch's layout."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from filmfed.console import log
+from filmfed.errors import InputError
+from filmfed.files import write_atomically
+
+FILE_NAME = "model.safetensors"
+_EXTRACTOR_KEY = "filmfed"
+_EXTRACTOR_VERSION = 1
+_PREFIXES = ("", "vit.", "dinov2.")  # Checkpoints with a classifier nest the backbone.
+_FROM_TORCH = {4: (2, 3, 1, 0), 2: (1, 0)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExtractorInfo:
+    """What `pretrain` stores beside its weights.
+
+    Attributes:
+      model_type: The architecture.
+      width: Channels of its first stage.
+      image_size: The side that it was trained at.
+      data_sketch: Short hashes of pretraining images, to recognise them in private data.
+    """
+
+    model_type: str
+    width: int
+    image_size: int
+    data_sketch: list[str]
+
+
+def downloaded(repository: str) -> Path:
+    """The weights of a Hugging Face repository. A cached copy is used without the network."""
+    import huggingface_hub
+
+    cached = huggingface_hub.try_to_load_from_cache(repository, FILE_NAME)
+    if isinstance(cached, str):
+        return Path(cached)
+    log.info("Downloading the weights of %s.", repository)
+    huggingface_hub.logging.set_verbosity_error()
+    try:
+        # The download retries for a long time. This request fails at once without a network.
+        huggingface_hub.get_hf_file_metadata(
+            huggingface_hub.hf_hub_url(repository, FILE_NAME), timeout=120
+        )
+        return Path(huggingface_hub.hf_hub_download(repository, FILE_NAME))
+    except Exception as error:  # The client raises the errors of whichever HTTP library it uses.
+        raise InputError(
+            f"Cannot download {repository} ({type(error).__name__}). Fetch "
+            f"https://huggingface.co/{repository}/resolve/main/{FILE_NAME} "
+            "and pass it as --restore_model_path."
+        ) from None
+
+
+def located(path: str) -> Path:
+    file = Path(path).expanduser()
+    file = file / FILE_NAME if file.is_dir() else file
+    if not file.is_file():
+        raise InputError(f"--restore_model_path: there is no file {file}.")
+    return file
+
+
+def _opened(path: Path) -> Any:
+    try:
+        return safetensors.safe_open(path, "numpy")
+    except (safetensors.SafetensorError, OSError) as error:
+        raise InputError(
+            f"{path} is not a whole safetensors file ({error}). If it is a download, delete it "
+            "and fetch it again."
+        ) from None
+
+
+def extractor_info(path: Path) -> ExtractorInfo | None:
+    """None for weights that `pretrain` did not write."""
+    stored = json.loads((_opened(path).metadata() or {}).get(_EXTRACTOR_KEY, "null"))
+    if stored and stored.pop("format_version") > _EXTRACTOR_VERSION:
+        raise InputError(f"{path} was written by a newer filmfed. Upgrade to read it.")
+    return stored and ExtractorInfo(**stored)
+
+
+def write_extractor(path: Path, weights: Mapping[str, np.ndarray], info: ExtractorInfo) -> None:
+    tensors = {
+        name: np.ascontiguousarray(
+            value.transpose(np.argsort(_FROM_TORCH.get(value.ndim, range(value.ndim))))
+        )
+        for name, value in weights.items()
+    }
+    stored = json.dumps({"format_version": _EXTRACTOR_VERSION, **dataclasses.asdict(info)})
+    write_atomically(path, safetensors.numpy.save(tensors, {_EXTRACTOR_KEY: stored}))
+
+
+class WeightFile(Mapping[str, np.ndarray]):
+    """The weights that an architecture needs, read one at a time to keep memory low."""
+
+    def __init__(self, path: Path, shapes: Mapping[str, tuple[int, ...]], model_type: str) -> None:
+        self._path, self._shapes, self._model_type = path, shapes, model_type
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        file, shape = _opened(self._path), self._shapes[name]
+        keys = {prefix + name for prefix in _PREFIXES}.intersection(file.keys())
+        mismatch = f"{self._path} does not fit --model_type={self._model_type}"
+        if not keys:
+            raise InputError(f"{mismatch}: it has no {name}.")
+        value = file.get_tensor(min(keys))
+        value = value.transpose(_FROM_TORCH.get(value.ndim, range(value.ndim)))
+        if value.shape != shape:
+            raise InputError(f"{mismatch}: {name} has shape {value.shape}, not {shape}.")
+        return np.ascontiguousarray(value, np.float32)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._shapes)
+
+    def __len__(self) -> int:
+        return len(self._shapes)

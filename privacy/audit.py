@@ -1,0 +1,106 @@
+"""The one-run audit of Steinke, Nasr and Jagielski (2023): from guesses to a lower bound on ε."""
+
+import dataclasses
+import math
+
+import numpy as np
+from scipy import special, stats
+
+from filmfed.errors import InputError
+from filmfed.privacy.guarantee import rounded_up
+
+_SIGNIFICANCE = 0.05
+_MOST_GUESSES = 2**20
+
+
+def p_value(canaries: int, guesses: int, correct: int, epsilon: float, delta: float) -> float:
+    """A bound on the chance that an (ε, δ)-private run allows this many correct guesses."""
+    right = stats.binom(guesses, special.expit(epsilon))
+    shortfalls = np.arange(1, correct + 1)
+    nearly = np.cumsum(right.pmf(correct - shortfalls)) / shortfalls
+    return float(right.sf(correct - 1) + 2 * canaries * delta * nearly.max(initial=0))
+
+
+def epsilon_lower_bound(canaries: int, guesses: int, correct: int, delta: float) -> float:
+    """The largest ε that the guesses refute, at 95% confidence."""
+    refuted, standing = 0.0, 32.0
+    for _ in range(32):
+        middle = (refuted + standing) / 2
+        if p_value(canaries, guesses, correct, middle, delta) <= _SIGNIFICANCE:
+            refuted = middle
+        else:
+            standing = middle
+    return refuted
+
+
+def guesses_needed(epsilon: float, delta: float) -> int | None:
+    """The fewest canaries, all guessed rightly, that could refute ε. None if no number could."""
+    count = max(1, math.ceil(math.log(_SIGNIFICANCE) / special.log_expit(min(epsilon, 30.0))))
+    while count <= _MOST_GUESSES:
+        if p_value(count, count, count, epsilon, delta) <= _SIGNIFICANCE:
+            return count
+        count = math.ceil(count * 1.05)
+    return None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Audit:
+    """The `audit` object of `result.json`.
+
+    Attributes:
+      verdict: "violated", "consistent", or "inconclusive" if no guesses could have refuted ε.
+      most_showable: The bound that perfect guesses would have given.
+      guesses_needed: When inconclusive, the canaries and guesses that would have had the power.
+    """
+
+    verdict: str
+    stated_epsilon: float
+    epsilon_lower_bound: float
+    most_showable: float
+    delta: float
+    canaries: int
+    guesses: int
+    correct: int
+    guesses_needed: int | None
+
+    def __str__(self) -> str:
+        text = (
+            f"Audit: {self.verdict}. ε ≥ {math.floor(1e3 * self.epsilon_lower_bound) / 1e3:g} at "
+            f"95% confidence, beside the stated ε = {rounded_up(self.stated_epsilon)} "
+            f"({self.correct} of {self.guesses} guesses right among {self.canaries} canaries)."
+        )
+        if self.verdict != "inconclusive":
+            return text
+        remedy = (
+            f"It needs at least {self.guesses_needed} canaries, with as many guesses."
+            if self.guesses_needed
+            else "No number of canaries can refute this ε at this δ: audit a lower ε or δ."
+        )
+        return f"{text}\n  Perfect guesses would show only ε ≥ {self.most_showable:.3f}. {remedy}"
+
+
+def check_guesses(canaries: int, guesses: int) -> None:
+    if guesses > canaries:
+        raise InputError(f"--guesses={guesses} needs --canaries={guesses} or more.")
+
+
+def audit(
+    scores: np.ndarray, included: np.ndarray, guesses: int, epsilon: float, delta: float
+) -> Audit:
+    """Guesses "in" for the highest scores and "out" for the lowest, half of the guesses each."""
+    order, outs = np.argsort(scores, kind="stable"), guesses // 2
+    correct = int(np.sum(~included[order[:outs]]) + np.sum(included[order[outs - guesses :]]))
+    bound = epsilon_lower_bound(len(scores), guesses, correct, delta)
+    best = epsilon_lower_bound(len(scores), guesses, guesses, delta)
+    verdict = "violated" if bound > epsilon else "consistent" if best > epsilon else "inconclusive"
+    return Audit(
+        verdict=verdict,
+        stated_epsilon=epsilon,
+        epsilon_lower_bound=bound,
+        most_showable=best,
+        delta=delta,
+        canaries=len(scores),
+        guesses=guesses,
+        correct=correct,
+        guesses_needed=guesses_needed(epsilon, delta) if verdict == "inconclusive" else None,
+    )

@@ -1,0 +1,94 @@
+"""The guarantee of a run, as data and in words."""
+
+import dataclasses
+import decimal
+import math
+from typing import Any
+
+NOT_PRIVATE = "This run is NOT private: no differential privacy guarantee applies."
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Hypothetical:
+    """A deployment with a larger cohort, whose noise a simulation copied."""
+
+    epsilon: float
+    noise_multiplier: float
+    sampling_rate: float
+    clients_per_round: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Guarantee:
+    """The `privacy` object of `result.json`. Its ε is always that of the trained model."""
+
+    epsilon: float
+    delta: float
+    noise_multiplier: float
+    sampling_rate: float
+    steps: int
+    unit: str
+    sampler: str
+    accountant: str
+    hypothetical: Hypothetical | None = None
+    adjacency: str = "add/remove"
+    one_off_noise_multipliers: tuple[float, ...] = ()
+    noise_seeded: bool = False
+    tuning_charged: bool = False
+    notes: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Guarantee":
+        fields = {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}
+        imagined = stored["hypothetical"] and Hypothetical(**stored["hypothetical"])
+        return cls(**{**fields, "epsilon": float(stored["epsilon"]), "hypothetical": imagined})
+
+    def noting(self, *notes: str) -> "Guarantee":
+        return dataclasses.replace(self, notes=self.notes + notes)
+
+
+def rounded_up(epsilon: float) -> str:
+    """Four digits, never below the true value."""
+    if not math.isfinite(epsilon):
+        return "inf"
+    context = decimal.Context(prec=4, rounding=decimal.ROUND_CEILING)
+    return f"{float(context.create_decimal(repr(epsilon))):g}"
+
+
+def statement(guarantee: Guarantee | None) -> str:
+    """The text that ends every run."""
+    if guarantee is None:
+        return NOT_PRIVATE
+    lines = [
+        f"Privacy of the trained model: ε = {rounded_up(guarantee.epsilon)} at "
+        f"δ = {guarantee.delta:.6g}, for each {guarantee.unit}, under {guarantee.adjacency} "
+        f"adjacency ({guarantee.accountant.upper()} accountant)."
+    ]
+    if guarantee.steps:
+        lines.append(
+            f"{guarantee.steps} steps, {guarantee.sampler} sampler at rate "
+            f"{guarantee.sampling_rate:.4g}, noise multiplier {guarantee.noise_multiplier:.4g}."
+        )
+    if guarantee.one_off_noise_multipliers:
+        multipliers = ", ".join(f"{noise:.4g}" for noise in guarantee.one_off_noise_multipliers)
+        lines.append(f"Included: one-off sums over everyone, at noise multipliers {multipliers}.")
+    if imagined := guarantee.hypothetical:
+        lines.append(
+            f"Hypothetical, NOT this model: a deployment with {imagined.clients_per_round} clients "
+            f"a round and noise multiplier {imagined.noise_multiplier:.4g} would have "
+            f"ε = {rounded_up(imagined.epsilon)}."
+        )
+    lines += guarantee.notes
+    if guarantee.noise_seeded:
+        lines.append("--noise_seed was set: the guarantee fails against whoever knows it.")
+    lines += [
+        "Tuning is charged." if guarantee.tuning_charged else "Tuning is not charged.",
+        "Outside ε: training loss and accuracy, realised sample sizes, update norms, timings, "
+        "cached features, and validation and test scores.",
+        f"The number of {guarantee.unit}s and the class names are public. "
+        "Floating-point noise is not cryptographically secure.",
+    ]
+    return "\n  ".join(lines)

@@ -1,0 +1,50 @@
+"""The privacy budget, as users state it."""
+
+import dataclasses
+import math
+
+from filmfed.errors import InputError
+from filmfed.settings import Settings, setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PrivacySettings(Settings):
+    """Privacy"""
+
+    epsilon: float | None = setting(
+        None, "The ε to calibrate the noise to. inf: not private.", above=0, at_most=math.inf
+    )
+    noise_multiplier: float | None = setting(
+        None, "The noise over the clip norm, in place of --epsilon.", at_least=0
+    )
+    delta: float | None = setting(
+        None, "Default: N^-1.1 for N users; for N examples, the lesser of that and 1e-5.",
+        above=0, below=1,
+    )
+    accountant: str = setting(
+        "pld", "PLD is tighter. The papers use RDP.", choices=("pld", "rdp")
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.epsilon is not None and self.noise_multiplier is not None:
+            raise InputError("Give --epsilon or --noise_multiplier, not both.")
+
+    @property
+    def clips(self) -> bool:
+        """Whether the mechanism runs. With a multiplier of 0 it clips, but is not private."""
+        if self.epsilon is None and self.noise_multiplier is None:
+            raise InputError("Give --epsilon (inf for no privacy) or --noise_multiplier.")
+        return self.epsilon != math.inf
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NoiseSettings(PrivacySettings):
+    """Privacy"""
+
+    noise_seed: int | None = setting(
+        None,
+        "Makes noise and sampling repeatable, and voids the guarantee against whoever knows it. "
+        "Default: the operating system's entropy.",
+        secret=True, at_least=0,
+    )

@@ -1,0 +1,34 @@
+"""Progress and notices, which go to standard error."""
+
+import logging
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+log = logging.getLogger("filmfed")
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+log.addHandler(_Handler())
+log.setLevel(logging.INFO)
+log.propagate = False
+
+
+def progress_bar(description: str, total: int | None, unit: str, **options: Any) -> tqdm:
+    """A bar that follows `log`'s level, and redraws rarely when it goes to a file."""
+    return tqdm(
+        desc=description,
+        total=total,
+        unit=unit,
+        dynamic_ncols=True,
+        mininterval=0.2 if sys.stderr.isatty() else 15,
+        maxinterval=60,
+        disable=not log.isEnabledFor(logging.INFO),
+        **options,
+    )

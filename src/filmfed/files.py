@@ -1,0 +1,102 @@
+"""Writing files so that a crash or a full disk never leaves half of one."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from filmfed.errors import InputError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def cache_directory(name: str) -> Path:
+    """Returns a folder of the cache that only its owner can read, creating it if need be."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "filmfed"
+    folder = Path(os.environ.get("FILMFED_CACHE") or default).expanduser() / name
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def write_atomically(path: Path, content: bytes | str, *, owner_only: bool = False) -> None:
+    """Replaces `path` with `content`, or leaves it as it was."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    descriptor = os.open(
+        partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600 if owner_only else 0o666
+    )
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def plain(value: Any) -> Any:
+    """Converts to what strict JSON holds: infinity becomes "inf", and NaN null."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [plain(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n"
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as JSON: {error}") from None
+
+
+def digest(*parts: object) -> str:
+    """A short fingerprint of arrays, and of anything else by its `repr`."""
+    state = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            state.update(f"{part.dtype}{part.shape}".encode())
+            state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            state.update(repr(part).encode())
+    return state.hexdigest()[:32]
+
+
+def digest_files(paths: Iterable[str | Path]) -> str:
+    """A fingerprint that changes when a file is renamed, resized or rewritten."""
+    state = hashlib.sha256()
+    for path in paths:
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        state.update(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}\0"))
+    return state.hexdigest()[:32]
+
+
+@contextlib.contextmanager
+def locked(path: Path, *, busy_message: str | None = None) -> Iterator[None]:
+    """Holds a lock that dies with the process. Waits for it, unless given a message to raise."""
+    with open(path, "a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy_message else 0))
+        except BlockingIOError:
+            raise InputError(busy_message) from None
+        yield

@@ -1,0 +1,116 @@
+"""Frozen, self-checking settings. Each field is also a flag, and each class a group in --help."""
+
+import dataclasses
+import math
+import numbers
+import operator
+import os
+import types
+import typing
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from filmfed.errors import InputError, suggestion
+
+_Value = TypeVar("_Value")
+_Settings = TypeVar("_Settings", bound="Settings")
+
+_BOUNDS = {
+    "at_least": operator.ge,
+    "above": operator.gt,
+    "at_most": operator.le,
+    "below": operator.lt,
+}
+
+
+def setting(
+    default: _Value,
+    description: str,
+    *,
+    choices: Sequence[str] = (),
+    may_change: bool = False,
+    secret: bool = False,
+    **bounds: float,
+) -> _Value:
+    """Declares a field.
+
+    Args:
+      default: The value when none is given.
+      description: The flag's help.
+      choices: The only values allowed.
+      may_change: Whether a resumed run may use another value, as with settings of speed.
+      secret: Whether run folders record only that it was set.
+      **bounds: Any of `at_least`, `above`, `at_most` and `below`. A float may be infinite only
+        where `at_most` says so.
+    """
+    metadata = {
+        "description": description,
+        "choices": tuple(choices),
+        "may_change": may_change,
+        "secret": secret,
+        "bounds": bounds,
+    }
+    return dataclasses.field(default=default, repr=not secret, metadata=metadata)
+
+
+def value_type(field: dataclasses.Field[Any]) -> type:
+    """bool, int, float, str or tuple, without any `| None`."""
+    optional = isinstance(field.type, types.UnionType)
+    declared: Any = typing.get_args(field.type)[0] if optional else field.type
+    return typing.get_origin(declared) or declared
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Checks every field on construction. Subclasses add the checks that span fields."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value is not None or not isinstance(field.type, types.UnionType):
+                object.__setattr__(self, field.name, _checked(field, value))
+
+    def recorded(self) -> dict[str, Any]:
+        """The settings as a run folder stores them."""
+        return {
+            field.name: getattr(self, field.name) is not None
+            if field.metadata["secret"]
+            else getattr(self, field.name)
+            for field in dataclasses.fields(self)
+        }
+
+    @classmethod
+    def from_recorded(cls: type[_Settings], recorded: dict[str, Any]) -> _Settings:
+        """The fields of this class among recorded settings. Secrets and absent ones default."""
+        values = {}
+        for field in dataclasses.fields(cls):
+            if field.name in recorded and not field.metadata["secret"]:
+                value = recorded[field.name]
+                is_infinite = value == "inf" and value_type(field) is float
+                values[field.name] = math.inf if is_infinite else value
+        return cls(**values)
+
+
+def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
+    kind, name = value_type(field), field.name
+    accepted: Any = {
+        int: numbers.Integral,
+        float: numbers.Real,
+        str: (str, os.PathLike),
+        tuple: (tuple, list),
+    }.get(kind, kind)
+    if not isinstance(value, accepted):
+        raise InputError(f"--{name} must be of type {kind.__name__}, not {value!r}.")
+    value = kind(value)
+    choices, bounds = field.metadata["choices"], field.metadata["bounds"]
+    if choices and value not in choices:
+        raise InputError(
+            f"--{name} must be one of {', '.join(choices)}, not {value!r}."
+            + suggestion(value, choices)
+        )
+    if kind is float and not math.isfinite(value) and value != bounds.get("at_most"):
+        raise InputError(f"--{name} must be a finite number, not {value}.")
+    for relation, bound in bounds.items():
+        if not _BOUNDS[relation](value, bound):
+            raise InputError(f"--{name} must be {relation.replace('_', ' ')} {bound}, not {value}.")
+    return value
