@@ -1,37 +1,73 @@
 """Data sets held as NumPy arrays: a `.npz` file, or a folder of `.npy` files of the same names."""
 
 import lzma
+import mmap
 import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.format import open_memmap
 from PIL import Image
 
 from filmfed.console import log
 from filmfed.errors import InputError
 from filmfed.imagesets.dataset import ArrayImages, Dataset, Source, Split
-from filmfed.imagesets.labels import check_seen_in_training
+from filmfed.imagesets.labels import as_text, checked_labels, indexed_dataset
 from filmfed.imagesets.pixels import over_white
+from filmfed.imagesets.settings import DataSettings
 from filmfed.imagesets.vectors import ArrayVectors, FileVectors
 
 MAX_UNPACKED_BYTES = 64 * 2**30
-MAX_CLASSES = 100_000
+_DAMAGE = (
+    OSError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+)
 _SUFFIXES = {"train": "train", "validation": "val", "test": "test"}
 
 
+def recognises(path: Path, name: str | None) -> bool:
+    if path.is_dir():
+        return (path / "x_train.npy").is_file()
+    return path.suffix.lower() in (".npz", ".npy")
+
+
+def read(path: Path, settings: DataSettings) -> Dataset:
+    return read_arrays(path)
+
+
+def read_unlabelled(path: Path, settings: DataSettings, split: str) -> tuple[Source, np.ndarray]:
+    arrays = load_arrays(path)
+    for key in (f"x_{_SUFFIXES.get(split)}", "x_train", *(arrays if len(arrays) == 1 else ())):
+        if key in arrays:
+            source = source_of(arrays[key], f"{path}, {key}")
+            return source, np.arange(len(source))
+    raise InputError(f"{path} has no x_train. It holds: {', '.join(arrays) or 'nothing'}.")
+
+
 def load_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Never unpickles. The arrays of a folder stay on disk."""
+    """Never unpickles. The arrays of `.npy` files stay on disk, and a lone one is x_train."""
     try:
         if path.is_dir():
-            return {file.stem: np.load(file, mmap_mode="r") for file in path.glob("[!.]*.npy")}
+            return {file.stem: open_memmap(file, "r") for file in path.glob("[!.]*.npy")}
+        if path.suffix.lower() == ".npy":
+            return {"x_train": open_memmap(path, "r")}
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
         if size <= MAX_UNPACKED_BYTES:
             with np.load(path) as members:
-                return dict(members)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
+                return {key: np.asarray(value) for key, value in members.items()}
+    except MemoryError:
+        raise InputError(
+            f"{path} does not fit in memory. Use a folder of .npy files, which is streamed."
+        ) from None
+    except _DAMAGE as error:
         if "bject" in str(error) or "pickle" in str(error):
             raise InputError(
                 f"{path} holds Python objects, which only pickle could load. "
@@ -55,26 +91,7 @@ def from_arrays(arrays: Mapping[str, np.ndarray], origin: str = "The data") -> D
         for name, suffix in _SUFFIXES.items()
         if name == "train" or f"x_{suffix}" in arrays or f"y_{suffix}" in arrays
     }
-    train = splits["train"]
-    for name, split in splits.items():
-        if _layout(split) != _layout(train):
-            raise InputError(f"{origin}: the {name} arrays have another shape than the train ones.")
-    count = train.labels.shape[1] if train.labels.ndim == 2 else train.labels.max(initial=0) + 1
-    if count > MAX_CLASSES:
-        raise InputError(f"{origin}: y_train implies more than {MAX_CLASSES:,} classes.")
-    names = list(np.asarray(arrays.get("class_names", np.arange(count))).astype(str).reshape(-1))
-    if len(names) < count or (train.labels.ndim == 2 and len(names) != count):
-        raise InputError(f"{origin} has {len(names)} class_names for {count} classes.")
-    if train.labels.ndim == 1:
-        seen = set(np.unique(train.labels).tolist())
-        for name, split in splits.items():
-            where = f"{origin}, y_{_SUFFIXES[name]}"
-            check_seen_in_training(np.unique(split.labels).tolist(), seen, where)
-    return Dataset.from_splits(splits, names)
-
-
-def _layout(split: Split) -> tuple[object, ...]:
-    return split.labels.shape[1:], getattr(split.source, "width", None)
+    return indexed_dataset(splits, arrays.get("class_names"), origin)
 
 
 def _split(arrays: Mapping[str, np.ndarray], suffix: str, origin: str) -> Split:
@@ -82,7 +99,7 @@ def _split(arrays: Mapping[str, np.ndarray], suffix: str, origin: str) -> Split:
     for key in (examples, labels):
         if key not in arrays:
             raise InputError(f"{origin} has no {key}. It holds: {', '.join(arrays) or 'nothing'}.")
-    source = source_of(arrays[examples], f"{origin}, {examples}")
+    source = source_of(np.asanyarray(arrays[examples]), f"{origin}, {examples}")
     owners = f"client_{suffix}" if f"client_{suffix}" in arrays else f"writer_{suffix}"
     coarse = f"y_{suffix}_coarse"
     for key in (labels, owners, coarse):
@@ -91,23 +108,15 @@ def _split(arrays: Mapping[str, np.ndarray], suffix: str, origin: str) -> Split:
                 f"{origin}: {key} has shape {np.shape(arrays[key])}, "
                 f"but {examples} has {len(source)} examples."
             )
+    if owners in arrays and np.size(arrays[owners]) != len(source):
+        raise InputError(f"{origin}: {owners} must hold one client id an example.")
+    has_coarse = coarse in arrays and np.size(arrays[coarse]) == len(source)
     return Split.whole(
         source,
-        _labels(np.array(arrays[labels]), f"{origin}, {labels}"),
-        np.reshape(arrays[owners], -1) if owners in arrays else None,
-        np.array(arrays[coarse]) if np.ndim(arrays.get(coarse, 0)) == 1 else None,
+        checked_labels(np.array(arrays[labels]), f"{origin}, {labels}"),
+        as_text(arrays[owners]) if owners in arrays else None,
+        np.array(arrays[coarse]).reshape(-1) if has_coarse else None,
     )
-
-
-def _labels(labels: np.ndarray, where: str) -> np.ndarray:
-    if labels.ndim == 2 and labels.shape[1] == 1:  # Keras's own data sets come as a column.
-        labels = labels[:, 0]
-    if labels.dtype.kind in "biuf":
-        if labels.ndim == 1 and np.all(np.isfinite(labels) & (labels >= 0) & (labels % 1 == 0)):
-            return labels.astype(np.int64)
-        if labels.ndim == 2 and np.isin(labels, (0, 1)).all():
-            return labels.astype(np.uint8)
-    raise InputError(f"{where} must hold class indices from 0, or rows of zeros and ones.")
 
 
 def source_of(values: np.ndarray, where: str) -> Source:
@@ -115,14 +124,17 @@ def source_of(values: np.ndarray, where: str) -> Source:
     if values.dtype.kind not in "biuf" or not 2 <= values.ndim <= 4 or 0 in values.shape[1:]:
         raise InputError(f"{where} is {values.dtype}{list(values.shape)}: not images or vectors.")
     if values.ndim == 2:
-        if isinstance(values, np.memmap) and values.filename and values.flags.c_contiguous:
+        # A slice of a map keeps the whole map's offset, so it cannot be read from the file.
+        is_whole = isinstance(values.base, mmap.mmap) and values.flags.c_contiguous
+        if isinstance(values, np.memmap) and values.filename and is_whole:
             return FileVectors(Path(values.filename), values)
         if not np.isfinite(values).all():
             raise InputError(f"{where} holds NaN or infinite values.")
         return ArrayVectors(values)
     pixels = _eight_bit(values[..., None] if values.ndim == 3 else values, where)
     if pixels.shape[-1] == 4:
-        pixels = np.stack([np.asarray(over_white(Image.fromarray(image))) for image in pixels])
+        flattened = [np.asarray(over_white(Image.fromarray(image))) for image in pixels]
+        pixels = np.array(flattened, np.uint8).reshape(*pixels.shape[:-1], 3)
     if pixels.shape[-1] not in (1, 3):
         raise InputError(
             f"{where} has shape {list(values.shape)}. The last axis must hold 1, 3 or 4 channels."

@@ -126,6 +126,12 @@ class Dataset:
     def num_classes(self) -> int:
         return len(self.class_names)
 
+    @property
+    def splits(self) -> dict[str, Split]:
+        """The splits that are there, by name."""
+        splits = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: split for name, split in splits.items() if split}
+
     @classmethod
     def from_splits(cls, splits: dict[str, Split], class_names: Sequence[str]) -> "Dataset":
         """Takes splits named "train", "validation" and "test". Empty ones count as absent."""

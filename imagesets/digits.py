@@ -1,14 +1,21 @@
 """The 8 by 8 handwritten digits that scikit-learn ships, for the demo."""
 
+from pathlib import Path
+
 import numpy as np
 
 from filmfed.imagesets.dataset import ArrayImages, Dataset, Split
 from filmfed.imagesets.few_shot import hold_out
+from filmfed.imagesets.settings import DataSettings
 
 _DARKEST = 16
 
 
-def read_digits() -> Dataset:
+def recognises(path: Path, name: str | None) -> bool:
+    return False  # It is known by name alone.
+
+
+def read(path: None, settings: DataSettings) -> Dataset:
     """75% train, 5% validation and 20% test, the same in every run."""
     from sklearn.datasets import load_digits
 

@@ -5,10 +5,12 @@ import itertools
 from collections.abc import Collection, Hashable, Iterable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from filmfed.errors import InputError, suggestion
 from filmfed.imagesets.dataset import Dataset, Split
 
+MAX_CLASSES = 100_000
 SPLIT_NAMES = {
     "train": "train",
     "training": "train",
@@ -19,6 +21,63 @@ SPLIT_NAMES = {
     "test": "test",
     "testing": "test",
 }
+
+
+def split_named(name: str, where: str) -> str:
+    if name.lower() not in SPLIT_NAMES:
+        raise InputError(f"{where}: the split {name!r} is not train, validation or test.")
+    return SPLIT_NAMES[name.lower()]
+
+
+def checked_labels(labels: np.ndarray, where: str) -> np.ndarray:
+    """int64 class indices, or uint8 multi-hot rows."""
+    if labels.ndim == 2 and labels.shape[1] == 1:  # Keras's own data sets come as a column.
+        labels = labels[:, 0]
+    if labels.dtype.kind in "biuf":
+        if labels.ndim == 1 and np.all(np.isfinite(labels) & (labels >= 0)):
+            if labels.max(initial=0) >= MAX_CLASSES:
+                raise InputError(f"{where} implies more than {MAX_CLASSES:,} classes.")
+            if not np.any(labels % 1):
+                return labels.astype(np.int64)
+        if labels.ndim == 2 and labels.shape[1] and np.isin(labels, (0, 1)).all():
+            return labels.astype(np.uint8)
+    raise InputError(f"{where} must hold class indices from 0, or rows of zeros and ones.")
+
+
+def indexed_dataset(
+    splits: dict[str, Split], class_names: ArrayLike | None, origin: str
+) -> Dataset:
+    """Checks that splits with `checked_labels` agree with each other and with the names."""
+    train = splits["train"]
+    if not len(train):
+        raise InputError(f"{origin} has no training examples.")
+    splits = {name: split for name, split in splits.items() if len(split)}
+    for name, split in splits.items():
+        if _layout(split) != _layout(train):
+            raise InputError(f"{origin}: the {name} arrays have another shape than the train ones.")
+    count = train.labels.shape[1] if train.labels.ndim == 2 else train.labels.max() + 1
+    names = as_text(np.arange(count) if class_names is None else class_names).tolist()
+    if len(names) < count or (train.labels.ndim == 2 and len(names) != count):
+        raise InputError(f"{origin} has {len(names)} class_names for {count} classes.")
+    if train.labels.ndim == 1:
+        seen = set(np.unique(train.labels).tolist())
+        for name, split in splits.items():
+            check_seen_in_training(
+                np.unique(split.labels).tolist(), seen, f"{origin}, {name} split"
+            )
+    return Dataset.from_splits(splits, names)
+
+
+def _layout(split: Split) -> tuple[object, ...]:
+    return split.labels.shape[1:], getattr(split.source, "width", None)
+
+
+def as_text(values: ArrayLike) -> np.ndarray:
+    """A flat array of strings, from numbers, strings or UTF-8 bytes."""
+    flat = np.reshape(values, -1)
+    if flat.dtype.kind == "S" and flat.size:
+        return np.char.decode(flat, "utf-8", "backslashreplace")
+    return flat.astype(str)
 
 
 def check_seen_in_training(
@@ -50,7 +109,6 @@ def one_against_rest(dataset: Dataset, label: str) -> Dataset:
         has_label = split.labels[:, index] if dataset.multi_label else split.labels == index
         return dataclasses.replace(split, labels=has_label[:, None].astype(np.uint8))
 
-    splits = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
     return Dataset.from_splits(
-        {name: relabelled(split) for name, split in splits.items() if split}, [label]
+        {name: relabelled(split) for name, split in dataset.splits.items()}, [label]
     )

@@ -2,6 +2,8 @@
 
 import functools
 import io
+import os
+import struct
 import warnings
 import zlib
 from collections.abc import Sequence
@@ -21,6 +23,9 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 SUFFIXES = frozenset(
     (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 )
+UNREADABLE_SUFFIXES = frozenset(
+    (".heic", ".heif", ".avif", ".jxl", ".jp2", ".psd", ".svg", ".eps", ".exr", ".dcm")
+) | frozenset((".raw", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"))
 _AUGMENTATION_MARGIN = 256 / 224
 _DECODED_IN_ADVANCE = 5_000
 
@@ -42,8 +47,17 @@ def decode(content: str | Path | bytes, name: str) -> Image.Image:
         raise
     except Image.DecompressionBombError:
         raise too_large from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except Image.UnidentifiedImageError:
+        raise _unknown_format(name) from None
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
         raise InputError(f"{name} is not a readable image: {error}") from None
+
+
+def _unknown_format(name: str) -> InputError:
+    return InputError(
+        f"{name} is not a readable image: it is damaged, or not one of {', '.join(_FORMATS)}. "
+        "Convert it to JPEG or PNG, or remove it."
+    )
 
 
 def _to_rgb(image: Image.Image, name: str) -> Image.Image:
@@ -85,6 +99,9 @@ class FileImages(Images):
 
     def check(self) -> None:
         """Finds a corrupt image before training does, where the set is small enough to."""
+        for path in self._paths:
+            if os.path.splitext(path)[1].lower() in UNREADABLE_SUFFIXES:
+                raise _unknown_format(path)
         if len(self) <= _DECODED_IN_ADVANCE:
             for _ in map_ahead(self.image, range(len(self)), core_count()):
                 pass

@@ -1,0 +1,26 @@
+"""Remembers the labels and positions found by a slow pass over a data set's files."""
+
+import contextlib
+import io
+import zipfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from filmfed.files import cache_directory, digest, digest_files, write_atomically
+
+Index = dict[str, np.ndarray]
+_VERSION = 1
+
+
+def cached_index(files: Iterable[str | Path], purpose: object, build: Callable[[], Index]) -> Index:
+    """Calls `build` unless it has run for the same purpose on the same, unchanged files."""
+    path = cache_directory("indexes") / f"{digest(_VERSION, digest_files(files), purpose)}.npz"
+    damage = (OSError, ValueError, EOFError, zipfile.BadZipFile)
+    with contextlib.suppress(*damage), open(path, "rb") as file, np.load(file) as members:
+        return dict(members)
+    index, buffer = build(), io.BytesIO()
+    np.savez(buffer, **index)
+    write_atomically(path, buffer.getvalue(), owner_only=True)
+    return index

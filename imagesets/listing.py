@@ -1,0 +1,61 @@
+"""Finding the images under a folder, and saying what else is there."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from filmfed.console import log
+from filmfed.errors import InputError
+from filmfed.imagesets.pixels import SUFFIXES, UNREADABLE_SUFFIXES
+
+_SYSTEM_NAMES = frozenset(("thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"))
+
+
+def is_image(path: str | Path) -> bool:
+    """By its suffix. Formats that cannot be read count too, so that they are not passed over."""
+    suffix = os.path.splitext(path)[1].lower()
+    return suffix in SUFFIXES or suffix in UNREADABLE_SUFFIXES
+
+
+def has_images(folder: Path) -> bool:
+    return folder.is_dir() and any(map(is_image, _walk(str(folder))))
+
+
+def list_images(folder: Path, *, report_others: bool = True) -> list[str]:
+    """Sorted, at any depth and through links. Hidden files and system files do not count."""
+    images: list[str] = []
+    others: list[str] = []
+    for path in _walk(str(folder)):
+        (images if is_image(path) else others).append(path)
+    if others and report_others:
+        more = f" and {len(others) - 1:,} more" if len(others) > 1 else ""
+        log.warning("Left out, as neither an image nor a folder of images: %s%s.", others[0], more)
+    return images
+
+
+def entries_of(folder: str | Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            visible = [
+                entry
+                for entry in entries
+                if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_NAMES
+            ]
+    except OSError as error:
+        raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def _walk(folder: str, ancestors: tuple[str, ...] = ()) -> Iterator[str]:
+    """Yields files, and empty folders with a slash at the end."""
+    real = os.path.realpath(folder)
+    if real in ancestors:
+        raise InputError(f"{folder} is a link to a folder that holds it. Remove the link.")
+    entries = entries_of(folder)
+    if not entries:
+        yield folder + os.sep
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(entry.path, (*ancestors, real))
+        else:
+            yield entry.path

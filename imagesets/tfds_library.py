@@ -1,0 +1,68 @@
+"""TensorFlow Datasets, kept from looking things up in the cloud, and where it keeps a set."""
+
+import errno
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from filmfed.errors import InputError
+from filmfed.files import locked
+
+INFO_FILE = "dataset_info.json"
+
+
+def import_tfds() -> Any:
+    """The only way to TFDS. Its import makes no request, but its builders would."""
+    import filmfed.backend  # noqa: F401, I001  (First, or TFDS imports TensorFlow noisily.)
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.core import visibility
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    gcs_utils._is_gcs_disabled = True  # TFDS has no public switch.
+    visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])  # No community catalog.
+    return tfds
+
+
+def default_root() -> Path:
+    return Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser().absolute()
+
+
+def find_prepared(place: Path, builder: str) -> Path | None:
+    """The newest prepared version of a set, from TFDS's data folder or from any level below it."""
+    if (place / INFO_FILE).is_file():
+        return place
+    parts = builder.split("/")
+    for depth in range(len(parts) + 1):
+        found = (file.parent for file in place.joinpath(*parts[depth:]).glob(f"*/{INFO_FILE}"))
+        # A preparation that did not finish has a suffix on its version.
+        versions = [folder for folder in found if re.fullmatch(r"\d+\.\d+\.\d+", folder.name)]
+        if versions:
+            return max(versions, key=lambda folder: tuple(map(int, folder.name.split("."))))
+    return None
+
+
+def prepare(root: Path, builder_name: str) -> Path:
+    """Has TFDS download a set from its authors and write its shards under `root`."""
+    tfds = import_tfds()
+    name, _, config = builder_name.partition("/")
+    builder = tfds.builder_cls(name)(data_dir=str(root), config=config or None)
+    manual = root / "downloads" / "manual"
+    if builder.MANUAL_DOWNLOAD_INSTRUCTIONS and not any(manual.glob("*")):
+        instructions = " ".join(builder.MANUAL_DOWNLOAD_INSTRUCTIONS.split())
+        raise InputError(f"{name} needs a manual download into {manual}. {instructions}")
+    root.mkdir(parents=True, exist_ok=True)
+    options = tfds.download.DownloadConfig(try_download_gcs=False, manual_dir=str(manual))
+    try:
+        with locked(root / f".{name}.lock"):
+            builder.download_and_prepare(download_config=options)
+    except Exception as error:  # Each builder fails in its own way.
+        if "No space left" in str(error) or "Not enough disk space" in str(error):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(root)) from None
+        if isinstance(error, OSError) and error.errno in (errno.EDQUOT, errno.EACCES, errno.EROFS):
+            raise
+        raise InputError(
+            f"TensorFlow Datasets could not prepare {builder_name}: {' '.join(str(error).split())} "
+            f"Run `tfds build {builder_name}` elsewhere, and point --data_path at the result."
+        ) from None
+    return Path(builder.data_dir)

@@ -1,0 +1,109 @@
+"""Random access to the `tf.train.Example` records of uncompressed TFRecord files."""
+
+import functools
+import os
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from PIL import Image
+
+from filmfed.console import progress_bar
+from filmfed.errors import InputError
+from filmfed.files import digest, digest_files
+from filmfed.imagesets.dataset import Images
+from filmfed.imagesets.pixels import decode
+
+_Label = TypeVar("_Label")
+_HEADER = struct.Struct("<Q4x")  # The length, and a checksum of it.
+_FOOTER_BYTES = 4
+
+
+class Record:
+    """One example's features. `where` names it in messages."""
+
+    def __init__(self, serialized: bytes, where: str) -> None:
+        from filmfed.backend import tf
+
+        self.where = where
+        try:
+            self._features = tf.train.Example.FromString(serialized).features.feature
+        except (DecodeError, TypeError):
+            raise InputError(f"{where} is damaged: it is not a tf.train.Example.") from None
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._features
+
+    def values(self, key: str) -> Sequence[Any]:
+        if key not in self._features:
+            held = ", ".join(sorted(self._features)) or "nothing"
+            raise InputError(f"{self.where} has no feature {key}. It holds: {held}.")
+        kind = self._features[key].WhichOneof("kind")
+        return getattr(self._features[key], kind).value[:] if kind else []
+
+    def value(self, key: str) -> Any:
+        values = self.values(key)
+        if len(values) != 1:
+            raise InputError(f"{self.where} has {len(values)} values of {key}, not one.")
+        return values[0]
+
+
+def scan(
+    paths: Sequence[str], label_of: Callable[[Record], _Label]
+) -> tuple[np.ndarray, list[_Label]]:
+    """Reads all the files once. Returns each record's (file, offset, length) and its label."""
+    places, labels = [], []
+    with progress_bar("Indexing records", len(paths), "file", delay=2, leave=False) as bar:
+        for number, path in enumerate(paths):
+            for offset, serialized in _records(path):
+                places.append((number, offset, len(serialized)))
+                labels.append(label_of(Record(serialized, f"{path}@{offset}")))
+            bar.update()
+    return np.array(places, np.int64).reshape(-1, 3), labels
+
+
+def _records(path: str) -> Iterator[tuple[int, bytes]]:
+    try:
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            while header := file.read(_HEADER.size):
+                length = _HEADER.unpack(header)[0] if len(header) == _HEADER.size else size
+                if file.tell() + length + _FOOTER_BYTES > size:
+                    raise InputError(f"{path} is cut short, compressed, or not a TFRecord file.")
+                yield file.tell(), file.read(length)
+                file.seek(_FOOTER_BYTES, os.SEEK_CUR)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+class RecordImages(Images):
+    """The encoded images under `key`, at the places that `scan` found, times `gain`."""
+
+    def __init__(self, paths: Sequence[str], places: np.ndarray, key: str, gain: int = 1) -> None:
+        self._paths, self._places, self._key, self._gain = paths, places, key, gain
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return digest(digest_files(self._paths), self._key, self._gain)
+
+    def name(self, row: int) -> str:
+        number, offset, _ = self._places[row]
+        return f"{self._paths[number]}@{offset}"
+
+    def image(self, row: int) -> Image.Image:
+        number, offset, length = self._places[row].tolist()
+        try:
+            with open(self._paths[number], "rb", buffering=0) as file:
+                record = Record(os.pread(file.fileno(), length, offset), self.name(row))
+        except OSError as error:
+            raise InputError(f"Cannot read {self._paths[number]}: {error.strerror}.") from None
+        content = record.value(self._key)
+        if not isinstance(content, bytes):
+            raise InputError(f"{record.where}: {self._key} is not an encoded image.")
+        image = decode(content, record.where)
+        return image if self._gain == 1 else image.point(lambda level: level * self._gain)
