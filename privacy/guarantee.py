@@ -87,7 +87,7 @@ def statement(guarantee: Guarantee | None) -> str:
     lines += [
         "Tuning is charged." if guarantee.tuning_charged else "Tuning is not charged.",
         "Outside ε: training loss and accuracy, realised sample sizes, update norms, timings, "
-        "cached features, and validation and test scores.",
+        "cached features, the digest of the data in config.json, and validation and test scores.",
         f"The number of {guarantee.unit}s and the class names are public. "
         "Floating-point noise is not cryptographically secure.",
     ]

@@ -116,21 +116,26 @@ class CyclicSampler(Sampler):
         return np.sort(self._order[turns % self.population])
 
     def event(self, noise_multiplier: float, steps: int) -> dp_accounting.DpEvent:
-        squared = _tree_sensitivity_squared(
-            steps, self.max_participation(steps), self.min_separation
-        )
+        # All nodes of the tree together are one Gaussian mechanism.
+        squared = tree_sensitivity_squared(self.population, int(self.size), steps)
         return gaussian(noise_multiplier / math.sqrt(squared))
 
 
 @functools.cache
-def _tree_sensitivity_squared(steps: int, max_participation: int, min_separation: int) -> float:
-    """All nodes of a tree together are one Gaussian mechanism of this squared sensitivity."""
-    import filmfed.backend  # noqa: F401  (TF Privacy imports TensorFlow.)
+def tree_sensitivity_squared(population: int, size: int, steps: int) -> int:
+    """The most, over records that take turns, of the sum over nodes of (its steps under it)².
 
-    # isort: split
-    from tensorflow_privacy.privacy.analysis import tree_aggregation_accountant as trees
-
-    return 2 * float(trees.compute_zcdp_single_tree(1.0, steps, max_participation, min_separation))
+    TF Privacy searches every schedule within the two limits for this, which is far too slow
+    at wide separations. The schedule here is known, so it is counted directly.
+    """
+    turns = np.arange(steps * size)
+    records, times = turns % population, turns // size
+    totals = np.zeros(population)
+    for level in range(steps.bit_length()):
+        complete = (times >> level) < (steps >> level)
+        pairs, counts = np.unique((records * steps + (times >> level))[complete], return_counts=True)
+        totals += np.bincount(pairs // steps, counts**2, population)
+    return int(totals.max())
 
 
 SAMPLERS = {"poisson": PoissonSampler, "fixed": FixedSizeSampler}

@@ -1,0 +1,180 @@
+"""A backbone with a head, and the one primitive under all training: gradients by group.
+
+Under Head and FiLM, groups share the frozen weights and differ in a few thousand others. So one
+large batch goes through the backbone, and one backward pass gives every group its own gradient.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from filmfed.backend import tf
+from filmfed.errors import InputError
+from filmfed.keys import generator
+from filmfed.models.backbone import Extractor, Outline
+from filmfed.models.gradients import Batch, Gradients, Tensors
+from filmfed.models.layers import Layers, group_moments
+from filmfed.models.small_cnn import small_cnn
+from filmfed.models.store import Weights, WeightSpec
+
+
+@dataclasses.dataclass(frozen=True)
+class Normalization:
+    """What happens to features before the head. Nothing in it is trained by gradients.
+
+    Attributes:
+      kind: For each example alone: "none", "l2" (to norm 1) or "group".
+      groups: Of channels, for "group".
+      offset: Subtracted next, by channel. It must be public, or paid for.
+      scale: Multiplies last, by channel. Likewise.
+    """
+
+    kind: str = "none"
+    groups: int = 1
+    offset: np.ndarray | None = None
+    scale: np.ndarray | None = None
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        if self.kind == "l2":
+            x = tf.math.l2_normalize(x, list(range(1, x.shape.rank)))
+        elif self.kind == "group":
+            if x.shape[-1] % self.groups:
+                raise InputError(f"{self.groups} groups do not divide {x.shape[-1]} channels.")
+            shape = [-1, *[1] * (x.shape.rank - 2), x.shape[-1]]
+            mean, variance = (tf.reshape(value, shape) for value in group_moments(x, self.groups))
+            x = (x - mean) * tf.math.rsqrt(variance + 1e-5)
+        if self.offset is not None:
+            x -= self.offset.astype(np.float32)
+        return x if self.scale is None else x * self.scale.astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Classifier:
+    """The function from weights and inputs to logits. It holds no trainable state.
+
+    Attributes:
+      extractor: None when the inputs are features already.
+      adaptation: What of the extractor is trained: "head" (nothing), "film" or "all".
+      feature_shape: Of one example.
+      num_classes: Outputs.
+      multi_label: Sigmoid outputs in place of a softmax.
+      normalization: Of the features.
+      cnn: Whether a small convolutional network comes before the dense layers.
+      hidden_units: Of a tanh layer before the output, or 0 for none.
+    """
+
+    extractor: Extractor | None
+    adaptation: str = "head"
+    feature_shape: tuple[int, ...]
+    num_classes: int
+    multi_label: bool = False
+    normalization: Normalization = dataclasses.field(default_factory=Normalization)
+    cnn: bool = False
+    hidden_units: int = 0
+
+    @property
+    def shares_backbone(self) -> bool:
+        """Whether a batch can hold more than one group."""
+        return self.adaptation != "all"
+
+    @functools.cached_property
+    def _cnn(self) -> Outline:
+        if self.cnn:
+            return Outline.of(small_cnn, self.feature_shape)
+        return Outline({}, (math.prod(self.feature_shape),))
+
+    @property
+    def _dense_layers(self) -> list[str]:
+        return ["hidden", "head"] if self.hidden_units else ["head"]
+
+    def initial_weights(self, seed: int = 0) -> Weights:
+        """The pretrained values of what is adapted, and a head of zeros."""
+        weights = self.extractor.trainable(self.adaptation) if self.extractor else {}
+        weights |= self._cnn.random_weights(seed)
+        (width,) = self._cnn.output_shape
+        if self.hidden_units:
+            spec, width = WeightSpec((width, self.hidden_units)), self.hidden_units
+            weights["hidden.weight"] = spec.initial(generator(seed, "hidden"))
+            weights["hidden.bias"] = np.zeros(width, np.float32)
+        weights["head.weight"] = np.zeros((width, self.num_classes), np.float32)
+        weights["head.bias"] = np.zeros(self.num_classes, np.float32)
+        return dict(sorted(weights.items()))
+
+    def batch_spec(self) -> Batch:
+        inputs = tf.TensorSpec([None, *self.feature_shape], tf.float32)
+        if self.extractor:
+            size = self.extractor.image_size
+            inputs = tf.TensorSpec([None, size, size, 3], tf.uint8)
+        return Batch(
+            inputs,
+            tf.TensorSpec([None, self.num_classes] if self.multi_label else [None], tf.int32),
+            tf.TensorSpec([None], tf.int32),
+            tf.TensorSpec([None if self.shares_backbone else 1, None], tf.int32),
+        )
+
+    def logits(self, weights: Mapping[str, tf.Tensor], inputs: tf.Tensor) -> tf.Tensor:
+        """Of one model, whose weights have no group axis."""
+        x = self._vectors(self._below_dense(weights), inputs)
+        for layer in self._dense_layers:
+            y = tf.matmul(x, weights[f"{layer}.weight"]) + weights[f"{layer}.bias"]
+            x = tf.tanh(y)
+        return y
+
+    def gradients(self, weights: Mapping[str, tf.Tensor], batch: Batch) -> Gradients:
+        """Weights have a leading axis: one entry a group, or one that all groups share."""
+        adapted = self._below_dense(weights)
+        whole = [name for name in adapted if not self.shares_backbone and name not in self._cnn.specs]
+        adapted = {
+            name: value[0] if name in whole else _for_each_example(value, batch)
+            for name, value in adapted.items()
+        }
+        inputs, outputs = {}, {}
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(adapted)
+            x = batch.by_group(self._vectors(adapted, batch.inputs))
+            for layer in self._dense_layers:
+                y = _matmul(x, weights[f"{layer}.weight"]) + weights[f"{layer}.bias"][:, None]
+                tape.watch(y)
+                inputs[f"{layer}.weight"], outputs[layer] = x, y
+                x = tf.tanh(y)
+            loss = self.loss(batch.by_group(batch.labels), y) * batch.filled()
+        below, at_outputs = tape.gradient(loss, (adapted, outputs), unconnected_gradients="zero")
+        errors = {
+            name: value[None, None] if name in whole else batch.by_group(value)
+            for name, value in below.items()
+        }
+        for layer, value in at_outputs.items():
+            errors[f"{layer}.weight"] = errors[f"{layer}.bias"] = value
+        return Gradients(loss, errors, inputs)
+
+    def loss(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        """Cross-entropy of each example; for several labels, its mean over them."""
+        if self.multi_label:
+            losses = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(labels, tf.float32), logits)
+            return tf.reduce_mean(losses, -1)
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+
+    def _below_dense(self, weights: Mapping[str, tf.Tensor]) -> Tensors:
+        dense = {f"{layer}.{part}" for layer in self._dense_layers for part in ("weight", "bias")}
+        return {name: value for name, value in weights.items() if name not in dense}
+
+    def _vectors(self, adapted: Tensors, inputs: tf.Tensor) -> tf.Tensor:
+        x = self.extractor.features(inputs, adapted) if self.extractor else inputs
+        x = self.normalization(tf.convert_to_tensor(x))
+        if self.cnn:
+            x = small_cnn(Layers(None, adapted), x)
+        return tf.reshape(x, [-1, *self._cnn.output_shape])
+
+
+def _for_each_example(values: tf.Tensor, batch: Batch) -> tf.Tensor:
+    return tf.gather(values, tf.zeros_like(batch.owners) if values.shape[0] == 1 else batch.owners)
+
+
+def _matmul(x: tf.Tensor, kernels: tf.Tensor) -> tf.Tensor:
+    if kernels.shape[0] != 1:
+        return tf.matmul(x, kernels)
+    y = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), kernels[0])
+    return tf.reshape(y, [tf.shape(x)[0], tf.shape(x)[1], kernels.shape[-1]])

@@ -1,0 +1,122 @@
+"""Batches of many groups, and their gradients in factored form."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from filmfed.backend import tf
+from filmfed.models.devices import Placement
+
+Tensors = dict[str, tf.Tensor]
+
+
+class Batch(NamedTuple):
+    """Examples of several groups (clients, models), which pass through a backbone together.
+
+    Attributes:
+      inputs: [examples, ...], with no padding between groups.
+      labels: [examples] or [examples, classes].
+      owners: [examples], the group of each.
+      layout: [groups, slots], the example in each slot of each group, or -1 for an empty one.
+    """
+
+    inputs: tf.Tensor
+    labels: tf.Tensor
+    owners: tf.Tensor
+    layout: tf.Tensor
+
+    @classmethod
+    def of(
+        cls, inputs: np.ndarray, labels: np.ndarray, counts: np.ndarray, placement: Placement
+    ) -> "Batch":
+        """The first `counts[0]` examples are group 0's, and so on. Counts may be zero."""
+        slots = np.arange(placement.padded(max(1, int(counts.max()))))
+        starts = np.cumsum(counts) - counts
+        layout = np.where(slots < counts[:, None], starts[:, None] + slots, -1)
+        owners = np.repeat(np.arange(len(counts)), counts)
+        arrays = [inputs, labels.astype(np.int32), owners.astype(np.int32)]
+        if extra := placement.padded(max(1, len(inputs))) - len(inputs):
+            arrays = [np.pad(a, [(0, extra)] + [(0, 0)] * (a.ndim - 1)) for a in arrays]
+        return cls(arrays[0], arrays[1], arrays[2], layout.astype(np.int32))
+
+    def by_group(self, values: tf.Tensor) -> tf.Tensor:
+        """[examples, ...] to [groups, slots, ...]. Empty slots are zero, whatever the values."""
+        margins = [[1, 0]] + [[0, 0]] * (values.shape.rank - 1)
+        return tf.gather(tf.pad(values, margins), self.layout + 1)
+
+    def filled(self) -> tf.Tensor:
+        return tf.cast(self.layout >= 0, tf.float32)
+
+
+class Gradients(NamedTuple):
+    """The gradient of each example's loss, without the outer products of dense layers.
+
+    Attributes:
+      loss: [groups, slots].
+      errors: By weight, [groups, slots, ...]. For most weights this is the gradient itself. Under
+        All, the backbone's gradients come summed in a single slot.
+      inputs: By dense kernel, [groups, slots, width]. An example's gradient is the outer product
+        of these with its errors.
+    """
+
+    loss: tf.Tensor
+    errors: Tensors
+    inputs: Tensors
+
+    def summed(self) -> Tensors:
+        """Each group's gradient, [groups, ...]."""
+        return {name: self._summed(name) for name in self.errors}
+
+    def _summed(self, name: str) -> tf.Tensor:
+        errors = self.errors[name]
+        if name in self.inputs:
+            return tf.matmul(self.inputs[name], errors, transpose_a=True)
+        return tf.squeeze(errors, 1) if errors.shape[1] == 1 else tf.reduce_sum(errors, 1)
+
+    def example_norms(self) -> Tensors:
+        """The norm of each example's gradient of each weight, [groups, slots]."""
+        norms = {name: _norms(errors, 2) for name, errors in self.errors.items()}
+        for name, inputs in self.inputs.items():
+            norms[name] *= _norms(inputs, 2)
+        return norms
+
+    def group_norms(self) -> Tensors:
+        """The norms of `summed()`, [groups], from Gram matrices where that saves building it."""
+        norms = {}
+        for name, errors in self.errors.items():
+            if name in self.inputs:
+                inputs = self.inputs[name]
+                grams = [tf.matmul(factor, factor, transpose_b=True) for factor in (inputs, errors)]
+                norms[name] = tf.sqrt(tf.abs(tf.reduce_sum(grams[0] * grams[1], [1, 2])))
+            else:
+                norms[name] = _norms(self._summed(name), 1)
+        return norms
+
+    def scaled(self, factors: Tensors) -> "Gradients":
+        """Multiplies each weight's gradients by factors of shape [groups] or [groups, slots]."""
+        errors = {name: value * leading(factors[name], value) for name, value in self.errors.items()}
+        return self._replace(errors=errors)
+
+    @staticmethod
+    def joined(parts: Sequence["Gradients"]) -> "Gradients":
+        """The same groups, over the examples of all parts. Only their sums stay meaningful."""
+        errors = {
+            name: tf.concat([part.errors[name] for part in parts], 1)
+            if name in parts[0].inputs
+            else functools.reduce(tf.add, (part._summed(name) for part in parts))[:, None]
+            for name in parts[0].errors
+        }
+        inputs = {name: tf.concat([p.inputs[name] for p in parts], 1) for name in parts[0].inputs}
+        return Gradients(tf.concat([part.loss for part in parts], 1), errors, inputs)
+
+
+def leading(values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """Appends axes, so that `values` broadcasts against the leading axes of `like`."""
+    ones = tf.ones([like.shape.rank - values.shape.rank], tf.int32)
+    return tf.reshape(values, tf.concat([tf.shape(values), ones], 0))
+
+
+def _norms(values: tf.Tensor, kept_axes: int) -> tf.Tensor:
+    return tf.sqrt(tf.reduce_sum(tf.square(values), list(range(kept_axes, values.shape.rank))))

@@ -1,0 +1,69 @@
+"""Running a classifier over a whole split."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from filmfed.backend import tf
+from filmfed.models.classifier import Classifier
+from filmfed.models.devices import Lanes, PhysicalBatch, Placement
+from filmfed.models.inputs import Inputs
+from filmfed.models.metrics import score
+
+_Replica = TypeVar("_Replica")
+
+
+def lanes_of(
+    classifier: Classifier, placement: Placement, build: Callable[[Classifier], _Replica]
+) -> Lanes[_Replica]:
+    """Builds something from the classifier on each device."""
+
+    def on_device(index: int) -> _Replica:
+        if index and classifier.extractor:
+            return build(dataclasses.replace(classifier, extractor=classifier.extractor.replica()))
+        return build(classifier)
+
+    return Lanes(placement, on_device)
+
+
+def physical_batch(classifier: Classifier, placement: Placement, size: int | None) -> PhysicalBatch:
+    if size:
+        return PhysicalBatch(size)
+    if classifier.extractor:
+        return PhysicalBatch(placement.images_per_pass(classifier.extractor.image_size))
+    if classifier.cnn:
+        return PhysicalBatch(placement.images_per_pass(64))
+    return PhysicalBatch(placement.features_per_pass(math.prod(classifier.feature_shape)))
+
+
+class Predictor:
+    def __init__(
+        self, classifier: Classifier, placement: Placement, batch_size: int | None = None
+    ) -> None:
+        self._placement = placement
+        self._batch = physical_batch(classifier, placement, batch_size)
+        weights = {name: tf.TensorSpec(w.shape) for name, w in classifier.initial_weights().items()}
+        signature = [weights, classifier.batch_spec().inputs]
+        self._lanes = lanes_of(
+            classifier, placement, lambda replica: placement.compile(replica.logits, signature)
+        )
+
+    def logits(self, weights: Mapping[str, Any], inputs: Inputs) -> np.ndarray:
+        tensors = {name: tf.convert_to_tensor(value) for name, value in weights.items()}
+
+        def predict(logits: Callable[..., tf.Tensor], positions: np.ndarray) -> np.ndarray:
+            padded = np.resize(positions, self._placement.padded(len(positions)))
+            return logits(tensors, inputs.read(padded)).numpy()[: len(positions)]
+
+        def attempt(size: int) -> np.ndarray:
+            chunks = np.split(np.arange(len(inputs)), range(size, len(inputs), size))
+            return np.concatenate(list(self._lanes.map(predict, chunks)))
+
+        return self._batch.fit(attempt)
+
+    def evaluate(self, weights: Mapping[str, Any], inputs: Inputs | None) -> dict[str, Any] | None:
+        """None where there is no such split."""
+        return score(self.logits(weights, inputs), inputs.split.labels) if inputs else None
