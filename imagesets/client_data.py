@@ -99,6 +99,7 @@ class _SpooledImages(Images):
         self._digest = hashlib.sha256()
 
     def append(self, image: Any, where: str) -> None:
+        shape: tuple[int, ...]
         if isinstance(image, bytes):
             decode(image, where)
             content, shape = image, ()

@@ -49,8 +49,9 @@ def dataset_of(files: Sequence[LabelledFile], origin: str) -> Dataset:
     names = sorted(seen, key=_numbers_by_value)
     column = {name: index for index, name in enumerate(names)}
     indices = [[column[label] for label in file.labels] for file in files]
-    single = all(len(row) == 1 for row in indices)
-    labels = np.array(indices, np.int64)[:, 0] if single else multi_hot(indices, len(names))
+    if odd := next((file for file in files if len(file.labels) != 1), None):
+        log.info("%s is multi-label: %s has %d labels.", origin, odd.path, len(odd.labels))
+    labels = multi_hot(indices, len(names)) if odd else np.array(indices, np.int64)[:, 0]
     whole = Split.whole(checked_images([file.path for file in files]), labels, clients or None)
     splits = np.array([file.split for file in files])
     return Dataset.from_splits(
@@ -64,9 +65,11 @@ def _numbers_by_value(name: str) -> tuple[bool, int, str]:
 
 
 def _warn_of_twins(names: Collection[str], subject: str) -> None:
+    """Two spellings of one client's name would give that person twice the influence."""
     first_spelling: dict[str, str] = {}
     for name in sorted(names):
-        twin = first_spelling.setdefault(name.casefold(), name)
+        plain = re.sub("[ ,.]", "", unicodedata.normalize("NFKC", name).casefold())
+        twin = first_spelling.setdefault(plain, name)
         if twin != name:
-            log.warning("%s %r and %r differ only in case, and count as two.", subject, twin, name)
+            log.warning("%s %r and %r look alike, but count as two.", subject, twin, name)
             return

@@ -30,7 +30,7 @@ def read(path: Path | None, settings: DataSettings) -> Dataset:
     folder, info, task = _open(path, settings)
     if callable(task.label):
         class_names = list(map(str, range(task.num_classes)))
-    elif hasattr(info.features.get(task.label), "names"):
+    elif task.label in info.features and hasattr(info.features[task.label], "names"):
         class_names = info.features[task.label].names
     else:
         raise InputError(f"{folder} has no class labels. Name its task with --dataset_name.")
@@ -81,7 +81,7 @@ def _open(path: Path | None, settings: DataSettings) -> tuple[Path, Any, Task]:
 
 
 def _task_of(info: Any) -> Task:
-    """For a folder given without a name: the table's only or plain use of it, else its own splits."""
+    """For a folder with no name given: the table's only or plain use of it, else its splits."""
     uses = [name for name, task in TASKS.items() if task.builder.partition("/")[0] == info.name]
     if len(uses) == 1 or (uses and not uses[0].startswith("vtab_")):
         return TASKS[uses[0]]

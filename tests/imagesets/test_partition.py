@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from filmfed.errors import InputError
+from filmfed.imagesets.dataset import ArrayImages, Dataset, Split
+from filmfed.imagesets.few_shot import draw_examples, draw_shots, hold_out
+from filmfed.imagesets.partition import federate
+from filmfed.imagesets.settings import PartitionSettings
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+label_lists = st.lists(st.integers(0, 11), min_size=2, max_size=80)
+
+
+def split_of(labels, clients=None, coarse=True):
+    labels = np.array(labels)
+    source = ArrayImages(np.zeros((len(labels), 1, 1, 1), np.uint8))
+    return Split.whole(source, labels, clients, labels // 4 if coarse else None)
+
+
+def federation_of(split, seed=0, **options):
+    return federate(Dataset(split, ("a", "b")), PartitionSettings(**options), seed)
+
+
+@seeded
+@given(
+    label_lists,
+    st.sampled_from(["iid", "dirichlet", "pachinko"]),
+    st.sampled_from([1e-6, 0.1, 1e6]),
+    st.data(),
+)
+def test_partitions_lose_and_repeat_nothing(labels, partition, alpha, data):
+    count = data.draw(st.integers(1, len(labels)))
+    held = data.draw(st.integers(0, count - 1))
+    each = data.draw(st.none() | st.integers(1, len(labels) // count))
+    federation = federation_of(
+        split_of(labels),
+        seed=data.draw(st.integers(0, 9)),
+        partition=partition,
+        num_clients=count,
+        examples_per_client=each,
+        dirichlet_alpha=alpha,
+        validation_clients=held,
+    )
+    train, clients = federation.train, federation.clients
+    rows = [*train.rows, *(federation.validation.rows if held else ())]
+    assert len(rows) == len(set(rows)) == (count * each if each else len(labels))
+    assert sorted(np.concatenate(clients.positions)) == list(range(len(train)))
+    assert len(clients) == count - held and clients.ids.tolist() == sorted(clients.ids)
+    assert np.ptp([len(positions) for positions in clients.positions]) <= (0 if each else 1)
+    assert train.labels.tolist() == [labels[row] for row in train.rows]
+    assert federation.synthetic
+
+
+@seeded
+@given(st.lists(st.sampled_from(["b", "a", "10", "9", "é"]), min_size=1, max_size=30), st.data())
+def test_natural_clients_keep_their_examples_in_file_order(owners, data):
+    held = data.draw(st.integers(0, len(set(owners)) - 1))
+    federation = federation_of(split_of([0] * len(owners), owners), validation_clients=held)
+    absent = set(federation.validation.clients) if held else set()
+    assert len(absent) == held and not federation.synthetic
+    assert federation.clients.ids.tolist() == sorted(set(owners) - absent)
+    for name, positions in zip(federation.clients.ids, federation.clients.positions, strict=True):
+        expected = [row for row, owner in enumerate(owners) if owner == name]
+        assert federation.train.rows[positions].tolist() == expected
+
+
+def purity(labels, clients):
+    """The mean share of a client's commonest label."""
+    return np.mean([np.bincount(labels[at]).max() / len(at) for at in clients.positions])
+
+
+def test_alpha_sets_the_skew():
+    split = split_of(np.arange(4000) % 20)
+
+    def skew(partition, alpha, field="labels"):
+        made = federation_of(split, partition=partition, num_clients=40, dirichlet_alpha=alpha)
+        return purity(getattr(made.train, field), made.clients)
+
+    assert skew("iid", 1) < 0.13 and skew("dirichlet", 1000) < 0.13
+    assert 0.3 < skew("dirichlet", 0.1) < 0.6 < skew("dirichlet", 0.001)
+    assert skew("pachinko", 0.01, "coarse_labels") > 0.8 and skew("pachinko", 0.01) < 0.45
+
+
+def test_the_seed_decides_the_partition():
+    def owners(seed):
+        made = federation_of(split_of(range(12)), seed, partition="iid", examples_per_client=5)
+        return made.train.clients.tolist()
+
+    assert owners(0) == owners(0) != owners(1)
+    assert sorted(owners(0)) == ["0"] * 4 + ["1"] * 4 + ["2"] * 4
+
+
+def test_a_number_of_natural_clients_is_kept_whole():
+    federation = federation_of(split_of([0] * 8, list("aabbccdd")), num_clients=3)
+    assert [len(positions) for positions in federation.clients.positions] == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("split", "options", "message"),
+    [
+        (split_of([0, 1]), {}, "does not say which client"),
+        (split_of([0, 1]), {"partition": "iid"}, "needs --num_clients or"),
+        (split_of([0, 1]), {"partition": "iid", "num_clients": 3}, "needs 3 training examples"),
+        (split_of([[0, 1]]), {"partition": "dirichlet", "num_clients": 1}, "multi-label"),
+        (split_of([0], coarse=False), {"partition": "pachinko", "num_clients": 1}, "coarse labels"),
+        (split_of([0], ["a"]), {"validation_clients": 1}, "leaves none"),
+        (split_of([0], ["a"]), {"num_clients": 2}, "the data has 1"),
+        (split_of([0], ["a"]), {"examples_per_client": 1}, "--max_elements_per_client"),
+    ],
+)
+def test_impossible_partitions_are_refused(split, options, message):
+    with pytest.raises(InputError, match=message):
+        federation_of(split, **options)
+
+
+def test_shots_are_balanced_and_nested():
+    split = split_of(np.arange(60) % 3)
+    few, more = (draw_shots(split, "abc", shots, seed=1) for shots in (2, 5))
+    assert np.bincount(few.labels).tolist() == [2, 2, 2]
+    assert set(few.rows) < set(more.rows) != set(draw_shots(split, "abc", 5, seed=2).rows)
+    assert len(set(draw_examples(split, 7, seed=0).rows)) == 7
+
+
+def test_impossible_draws_are_refused():
+    with pytest.raises(InputError, match="'dog' has 1 training"):
+        draw_shots(split_of([0, 0, 1]), ["cat", "dog"], 2, 0)
+    with pytest.raises(InputError, match="multi-label"):
+        draw_shots(split_of([[0, 1]]), ["cat", "dog"], 1, 0)
+    with pytest.raises(InputError, match="1,000 examples from the 2"):
+        draw_examples(split_of([0, 1]), 1000, 0)
+    with pytest.raises(InputError, match="at least 2"):
+        hold_out(split_of([0]), 0.3, 0)
+
+
+@seeded
+@given(label_lists, st.floats(0, 1), st.booleans())
+def test_holding_out_leaves_neither_side_empty(labels, fraction, multi_label):
+    kept, held = hold_out(split_of(np.eye(12)[labels] if multi_label else labels), fraction, 0)
+    assert len(kept) and len(held)
+    assert sorted([*kept.rows, *held.rows]) == list(range(len(labels)))
+    if not multi_label and len(kept) >= len(set(labels)):
+        assert set(kept.labels) == set(labels)
+
+
+def test_holding_out_is_stratified():
+    _, held = hold_out(split_of([0] * 10 + [1] * 30 + [2] * 60), 0.3, 0)
+    assert np.bincount(held.labels).tolist() == [3, 9, 18]
