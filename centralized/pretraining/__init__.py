@@ -1,0 +1,1 @@
+"""Feature extractors learned from public images, or from a single photograph."""

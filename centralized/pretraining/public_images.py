@@ -1,0 +1,75 @@
+"""The images that `pretrain` learns from."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from filmfed.centralized.pretraining.config import PretrainConfig
+from filmfed.centralized.pretraining.single_image import Crops, read_photo
+from filmfed.errors import InputError
+from filmfed.imagesets.dataset import ArrayImages, Dataset, Images, Split
+from filmfed.imagesets.few_shot import draw_examples
+from filmfed.imagesets.loading import load_dataset, load_unlabelled
+from filmfed.models.overlap import sketch
+
+_DEFAULT_CROPS = 50_000
+
+
+@dataclasses.dataclass(frozen=True)
+class PublicImages:
+    """Some rows of `images`, whose labels are all 0 unless there are `class_names`.
+
+    Attributes:
+      name: What reports call them.
+      images: The source of `split`.
+      split: What to train on.
+      originals: What the rows were made from, which must not turn up in private data.
+      class_names: Empty without labels.
+    """
+
+    name: str
+    images: Images
+    split: Split
+    originals: Split
+    class_names: tuple[str, ...] = ()
+
+    def sketch(self) -> list[str]:
+        return sketch(self.originals.source, self.originals.rows)
+
+
+def public_images(config: PretrainConfig, size: int, dataset: Dataset | None) -> PublicImages:
+    if dataset is None and config.photo:
+        if config.objective == "supervised":
+            raise InputError("--objective=supervised needs labels: --data_path or --dataset_name.")
+        photo = read_photo(config.photo)
+        crops = Crops(photo, config.num_images or _DEFAULT_CROPS, size, config.seed)
+        split = Split.whole(crops, np.zeros(len(crops), np.int64))
+        original = Split.whole(ArrayImages(np.asarray(photo)[None]), np.zeros(1, np.int64))
+        return PublicImages(Path(config.photo).stem, crops, split, original)
+
+    split, class_names = _training_split(config, dataset)
+    if not isinstance(split.source, Images):
+        raise InputError("`pretrain` needs images, and this data holds feature vectors.")
+    if len(split) < 2:
+        raise InputError("The data has one image. Pass it as --single_image.")
+    drawn = draw_examples(split, config.num_images or len(split), config.seed)
+    name = config.dataset_name or Path(config.data_path or "data").stem
+    return PublicImages(name, split.source, drawn, drawn, class_names)
+
+
+def _training_split(
+    config: PretrainConfig, dataset: Dataset | None
+) -> tuple[Split, tuple[str, ...]]:
+    if config.objective == "supervised":
+        dataset = dataset or load_dataset(config)
+        if dataset.multi_label:
+            raise InputError("--objective=supervised needs one label an image.")
+        return dataset.train, dataset.class_names
+    if dataset is None and config.dataset_name:
+        dataset = load_dataset(config)
+    if dataset is None:
+        source, rows = load_unlabelled(str(config.data_path), download=config.download)
+    else:
+        source, rows = dataset.train.source, dataset.train.rows
+    return Split(source, rows, np.zeros(len(rows), np.int64)), ()

@@ -1,0 +1,140 @@
+import csv
+import dataclasses
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from PIL import Image
+
+from filmfed.centralized.pretraining.config import PretrainConfig
+from filmfed.centralized.pretraining.run import pretrain
+from filmfed.centralized.pretraining.single_image import read_photo
+from filmfed.centralized.pretraining.trainer import Pretrainer
+from filmfed.errors import InputError
+from filmfed.imagesets.dataset import ArrayImages, Dataset, Split
+from filmfed.imagesets.loading import load_dataset
+from filmfed.imagesets.settings import DataSettings
+from filmfed.imagesets.vectors import ArrayVectors
+from filmfed.models.backbone import load_backbone
+from filmfed.models.catalog import BackboneSettings, ModelSettings
+from filmfed.models.task import Task
+
+
+def tiny(folder, **changes):
+    settings = {"width": 4, "image_size": 8, "batch_size": 16, "num_images": 160, "epochs": 6}
+    return PretrainConfig(output_dir=folder, **settings | {"learning_rate": 0.01} | changes)
+
+
+def losses(folder):
+    with open(f"{folder}/metrics.csv") as file:
+        return [float(row["train_loss"]) for row in csv.DictReader(file)]
+
+
+def weights(folder):
+    return safetensors.numpy.load_file(f"{folder}/model.safetensors")
+
+
+@pytest.fixture(scope="module")
+def on_photo(tmp_path_factory):
+    config = tiny(tmp_path_factory.mktemp("photo"))
+    pretrain(config)
+    return config
+
+
+def test_contrastive_loss_falls(on_photo):
+    assert losses(on_photo.output_dir)[-1] < losses(on_photo.output_dir)[0] - 0.1
+
+
+def test_the_run_folder_is_a_backbone_with_its_own_type_and_size(on_photo):
+    backbone = load_backbone(BackboneSettings(restore_model_path=on_photo.output_dir))
+    assert (backbone.architecture.model_type, backbone.image_size) == ("harm_rn18", 8)
+    assert backbone.feature_shape == (32,)
+    assert np.abs(backbone.weights()["bn1.running_var"] - 1).max() > 0.01
+
+
+def test_a_finished_run_returns_its_result_without_training(on_photo, monkeypatch):
+    monkeypatch.delattr(Pretrainer, "step")
+    result = pretrain(on_photo)
+    assert (result["updates"], result["privacy"]) == (60, None)
+
+
+def test_an_interrupted_run_ends_with_the_same_weights(on_photo, tmp_path, monkeypatch):
+    config = dataclasses.replace(on_photo, output_dir=tmp_path, seconds_per_checkpoint=0)
+    step, seen = Pretrainer.step, []
+
+    def dying_once(self, index):
+        seen.append(index)
+        if seen == [0, 1]:
+            raise KeyboardInterrupt
+        return step(self, index)
+
+    monkeypatch.setattr(Pretrainer, "step", dying_once)
+    with pytest.raises(KeyboardInterrupt):
+        pretrain(config)
+    pretrain(config)
+    assert seen == [0, 1, 1, 2]
+    np.testing.assert_equal(weights(tmp_path), weights(on_photo.output_dir))
+
+
+@pytest.fixture(scope="module")
+def continued(on_photo, tmp_path_factory):
+    folder, earlier = tmp_path_factory.mktemp("digits"), on_photo.output_dir
+    pretrain(
+        tiny(folder, restore_model_path=earlier, dataset_name="digits", epochs=1, learning_rate=0)
+    )
+    return folder
+
+
+def test_a_continued_run_starts_from_the_earlier_network_and_projection(on_photo, continued):
+    for name in ("conv1.weight", "projection.output.weight"):
+        np.testing.assert_array_equal(weights(continued)[name], weights(on_photo.output_dir)[name])
+
+
+def test_the_images_of_every_stage_are_refused_as_private_data(continued):
+    settings = ModelSettings(restore_model_path=continued, adaptation="head")
+    digits = load_dataset(DataSettings(dataset_name="digits"))
+    photo = Split.whole(ArrayImages(np.asarray(read_photo("china"))[None]), np.zeros(1, int))
+    for private in (digits.train, photo):
+        with pytest.raises(InputError, match="voids the guarantee"):
+            Task(settings, dataclasses.replace(digits, train=private))
+    assert Task(settings, dataclasses.replace(digits, train=digits.test)).extractor
+
+
+def test_the_sheet_of_views_shows_pictures(on_photo):
+    with Image.open(f"{on_photo.output_dir}/views.png") as sheet:
+        assert np.asarray(sheet).std() > 10
+
+
+def test_supervised_fine_tuning_learns_the_labels(on_photo, tmp_path):
+    labels = np.arange(160) % 2
+    shades = (
+        np.random.default_rng(0).integers(100, size=(160, 8, 8, 3))
+        + 150 * labels[:, None, None, None]
+    )
+    dataset = Dataset(Split.whole(ArrayImages(shades.astype(np.uint8)), labels), ("dark", "light"))
+    config = tiny(tmp_path, objective="supervised", restore_model_path=on_photo.output_dir)
+    # 0.199 is the least that labels smoothed by 0.1 allow.
+    assert 0.198 < pretrain(config, dataset)["train"]["loss"] < 0.3
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"single_image": "china", "dataset_name": "digits"}, "not both"),
+        ({"objective": "supervised"}, "needs labels"),
+        ({"model_type": "dct"}, "no weights to learn"),
+        ({"model_type": "hub"}, "frozen"),
+        ({"model_type": "harm_rn81"}, "Did you mean harm_rn18"),
+        ({"dataset_name": "digits", "num_images": 10**6}, "Cannot draw"),
+    ],
+)
+def test_mistakes_are_refused_and_leave_no_folder(tmp_path, changes, complaint):
+    with pytest.raises(InputError, match=complaint):
+        pretrain(tiny(tmp_path / "run", **changes))
+    assert not (tmp_path / "run").exists()
+
+
+def test_feature_vectors_are_refused(tmp_path):
+    vectors = Split.whole(ArrayVectors(np.eye(4)), np.arange(4) % 2)
+    with pytest.raises(InputError, match="needs images"):
+        pretrain(tiny(tmp_path), Dataset(vectors, ("a", "b")))
