@@ -79,7 +79,8 @@ class Gradients(NamedTuple):
         """The norm of each example's gradient of each weight, [groups, slots]."""
         norms = {name: _norms(errors, 2) for name, errors in self.errors.items()}
         for name, inputs in self.inputs.items():
-            norms[name] *= _norms(inputs, 2)
+            # Errors whose squares underflow still count beside huge inputs.
+            norms[name] = (norms[name] + 1e-16) * _norms(inputs, 2)
         return norms
 
     def group_norms(self) -> Tensors:
@@ -102,6 +103,8 @@ class Gradients(NamedTuple):
     @staticmethod
     def joined(parts: Sequence["Gradients"]) -> "Gradients":
         """The same groups, over the examples of all parts. Only their sums stay meaningful."""
+        if len(parts) == 1:
+            return parts[0]
         errors = {
             name: tf.concat([part.errors[name] for part in parts], 1)
             if name in parts[0].inputs

@@ -1,0 +1,125 @@
+"""Sums the gradients of batches of any size, one batch a model, in chunks that fit in memory."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from filmfed.backend import tf
+from filmfed.centralized.mechanism import Mean
+from filmfed.keys import mix
+from filmfed.models.classifier import Classifier
+from filmfed.models.devices import Placement
+from filmfed.models.gradients import Batch, Gradients, Tensors
+from filmfed.models.inputs import Inputs
+from filmfed.models.prediction import lanes_of, physical_batch
+
+GradientFunction = Callable[[Classifier, Tensors, Batch], Gradients]
+
+
+class Sums(NamedTuple):
+    """`totals` has a leading axis of models. The rest is over all of them, and outside ε."""
+
+    totals: Tensors
+    loss: tf.Tensor
+    non_finite: tf.Tensor
+
+
+class _Chunk(NamedTuple):
+    first_model: int
+    samples: list[np.ndarray]
+
+
+class BatchSums:
+    """Under XLA or not, it traces once a device."""
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        inputs: Inputs,
+        mean: Mean,
+        placement: Placement,
+        *,
+        gradients: GradientFunction = Classifier.gradients,
+        many_models: bool = False,
+        physical_batch_size: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self._classifier, self._inputs, self._placement = classifier, inputs, placement
+        self._seed = seed
+        # Under All, only a pass of one example gives that example's own gradient.
+        one_by_one = mean.clips and not classifier.shares_backbone
+        self._batch = physical_batch(
+            classifier, placement, 1 if one_by_one else physical_batch_size
+        )
+        weights = {
+            name: tf.TensorSpec([None if many_models else 1, *value.shape])
+            for name, value in classifier.initial_weights().items()
+        }
+
+        def chunk_sums(replica: Classifier, weights: Tensors, batch: Batch) -> Sums:
+            found = gradients(replica, weights, batch)
+            finite = tf.math.is_finite(found.loss)
+            loss = tf.reduce_sum(tf.where(finite, found.loss, 0.0))
+            return Sums(mean.summed(found), loss, tf.reduce_sum(tf.cast(~finite, tf.float32)))
+
+        self._lanes = lanes_of(
+            classifier,
+            placement,
+            lambda replica: placement.compile(
+                functools.partial(chunk_sums, replica), [weights, classifier.batch_spec()]
+            ),
+        )
+
+    def __call__(self, weights: Tensors, samples: Sequence[np.ndarray], step: int) -> Sums:
+        """`samples` has each model's positions in the inputs. Any may be empty."""
+
+        def run(chunk_sums: Callable[..., Sums], chunk: _Chunk) -> tuple[int, Sums]:
+            models = slice(chunk.first_model, chunk.first_model + len(chunk.samples))
+            own = weights
+            if len(chunk.samples) < len(samples):
+                own = {name: value[models] for name, value in weights.items()}
+            return chunk.first_model, chunk_sums(own, self._read(chunk, step))
+
+        def attempt(size: int) -> Sums:
+            parts = self._lanes.map(run, self._chunks(samples, size))
+            blocks = [
+                functools.reduce(_added, (sums for _, sums in block))
+                for _, block in itertools.groupby(parts, lambda part: part[0])
+            ]
+            return blocks[0] if len(blocks) == 1 else _side_by_side(blocks)
+
+        return self._batch.fit(attempt)
+
+    def _chunks(self, samples: Sequence[np.ndarray], size: int) -> Iterator[_Chunk]:
+        """Several models' whole batches, or equal parts of one model's."""
+        longest = max(1, *map(len, samples))
+        together = max(1, size // longest) if self._classifier.shares_backbone else 1
+        for first in range(0, len(samples), together):
+            block = samples[first : first + together]
+            count = max(1, *map(len, block))
+            parts = math.ceil(count / size)
+            if len(samples) == 1 and (parts > 1 or self._classifier.extractor):
+                parts = min(count, parts + -parts % self._lanes.count)  # Leaves no lane idle.
+            for pieces in zip(*(np.array_split(sample, parts) for sample in block), strict=True):
+                yield _Chunk(first, list(pieces))
+
+    def _read(self, chunk: _Chunk, step: int) -> Batch:
+        positions, split = np.concatenate(chunk.samples), self._inputs.split
+        views = mix(self._seed, step, split.rows[positions])
+        counts = np.array([len(sample) for sample in chunk.samples])
+        examples = self._inputs.read(positions, views)
+        return Batch.of(examples, split.labels[positions], counts, self._placement)
+
+
+def _added(left: Sums, right: Sums) -> Sums:
+    return tf.nest.map_structure(tf.add, left, right)
+
+
+def _side_by_side(blocks: Sequence[Sums]) -> Sums:
+    totals, losses, non_finite = zip(*blocks, strict=True)
+    joined = {name: tf.concat([total[name] for total in totals], 0) for name in totals[0]}
+    return Sums(joined, tf.add_n(losses), tf.add_n(non_finite))

@@ -1,0 +1,171 @@
+"""The settings of `train`, `sweep` and `attack`, and those that `probe` shares with them."""
+
+import dataclasses
+from typing import Self
+
+from filmfed.errors import InputError
+from filmfed.experiments.grid import GridSettings
+from filmfed.experiments.settings import RunSettings, WorkerSettings
+from filmfed.imagesets.settings import DataSettings
+from filmfed.models.catalog import ModelSettings
+from filmfed.privacy.canaries import CanarySettings
+from filmfed.privacy.settings import NoiseSettings
+from filmfed.settings import Settings, setting
+
+_LARGEST_DEFAULT_BATCH = 1024
+_DEFAULT_RATES = {"adam": 3e-3, "sgd": 3e-2}
+_DEFAULT_RATES_UNDER_ALL = {"adam": 1e-4, "sgd": 1e-3}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ShotSettings(DataSettings):
+    """Data"""
+
+    examples_per_class: int | None = setting(
+        None, "Draw this many examples of each class (S). Default: use all the data.", at_least=1
+    )
+    num_examples: int | None = setting(
+        None, "Draw this many examples without regard to class, as VTAB-1k does.", at_least=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.examples_per_class and self.num_examples:
+            raise InputError("Give --examples_per_class or --num_examples, not both.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExamplePrivacySettings(NoiseSettings):
+    """Privacy"""
+
+    l2_norm_clip: float = setting(1.0, "Bound on the norm of an example's gradient.", above=0)
+    inverse_size_delta: bool = setting(
+        False, "δ = 1/N for N examples, as in the few-shot paper, unless --delta is given."
+    )
+    centring_share: float = setting(
+        0.0,
+        "Scale features to norm 1 and subtract their mean, for this share of the budget.",
+        at_least=0,
+        below=1,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DescentSettings(Settings):
+    """Training"""
+
+    epochs: int = setting(
+        40, "Passes over the data. Raise it to extend a finished run, at a larger ε.", at_least=1
+    )
+    batch_size: int | None = setting(
+        None,
+        f"Expected size of a batch. Default: all the data, up to {_LARGEST_DEFAULT_BATCH:,}.",
+        at_least=1,
+    )
+    learning_rate: float | None = setting(
+        None, "Default: by optimizer, and lower under --adaptation=all.", at_least=0
+    )
+    optimizer: str | None = setting(
+        None, "Default: adam, or sgd for --adaptation=all without privacy.", choices=("adam", "sgd")
+    )
+    momentum: float = setting(0.9, "Of sgd.", at_least=0, below=1)
+    ridge: float = setting(1.0, "The penalty of --method=least_squares.", above=0)
+    epochs_per_eval: int = setting(
+        0, "Epochs between evaluations. 0: only at the end.", at_least=0, may_change=True
+    )
+
+    def batch_size_for(self, population: int) -> int:
+        if self.batch_size and self.batch_size > population:
+            raise InputError(
+                f"--batch_size={self.batch_size} is more than the {population:,} training "
+                "examples. Lower it, or leave it out."
+            )
+        return self.batch_size or min(population, _LARGEST_DEFAULT_BATCH)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CentralConfig(
+    DescentSettings, ExamplePrivacySettings, ModelSettings, ShotSettings, RunSettings
+):
+    """Training"""
+
+    def optimizer_and_rate(self) -> tuple[str, float]:
+        whole = self.adaptation == "all"
+        optimizer = self.optimizer or ("sgd" if whole and not self.clips else "adam")
+        default = (_DEFAULT_RATES_UNDER_ALL if whole else _DEFAULT_RATES)[optimizer]
+        return optimizer, default if self.learning_rate is None else self.learning_rate
+
+    def for_population(self, population: int) -> Self:
+        """Checks the batch against the data, and fills in δ if it depends on it."""
+        self.batch_size_for(population)
+        if self.inverse_size_delta and self.delta is None:
+            return dataclasses.replace(self, delta=1 / max(population, 2))
+        return self
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TuningSettings(Settings):
+    """Tuning"""
+
+    tune_trials: int = setting(
+        0,
+        "Trials of a search for the training settings. The paper has 20, and charges none. "
+        "With --charge_tuning, their mean number.",
+        at_least=0,
+    )
+    charge_tuning: bool = setting(
+        False, "Search the learning rate and clip norm inside ε, by RDP, and keep the best model."
+    )
+    public_validation: bool = setting(
+        False,
+        "The validation split is not private, so charged trials are scored on it for nothing. "
+        "Default: on the training examples, with noise.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.charge_tuning and self.tune_trials < 2:
+            raise InputError("--charge_tuning needs --tune_trials=2 or more.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AuditSettings(CanarySettings):
+    """Audit"""
+
+    audit: bool = setting(False, "Test the stated ε with canary gradients, which join the run.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig(AuditSettings, TuningSettings, CentralConfig):
+    """Training"""
+
+    method: str = setting(
+        "dp_sgd",
+        "Gradient steps, or a head from one-off sums of features.",
+        choices=("dp_sgd", "prototypes", "least_squares"),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.method != "dp_sgd" and (self.tune_trials or self.audit):
+            raise InputError("--tune_trials and --audit are for --method=dp_sgd.")
+        if self.audit and self.tune_trials:
+            raise InputError("--audit tests one run. Give its settings in place of --tune_trials.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SweepConfig(GridSettings, WorkerSettings, TrainConfig):
+    """Sweep"""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AttackConfig(WorkerSettings, CentralConfig):
+    """Attack"""
+
+    adaptation: str = setting("head", "What each model trains.", choices=("head", "film"))
+    shadow_models: int = setting(
+        256, "One more is trained, and each is the target in turn.", at_least=1
+    )
+    min_fpr: float = setting(
+        0.001, "The lowest false-positive rate to report: 0.001, 0.01 or 0.1.", above=0, at_most=0.1
+    )

@@ -1,0 +1,188 @@
+"""What every method is given, and what it must give back."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from filmfed.centralized.config import CentralConfig
+from filmfed.centralized.normalizers import Centring, Normalizer
+from filmfed.errors import InputError
+from filmfed.experiments.checkpoints import Arrays, Checkpoint
+from filmfed.experiments.loop import Row, run_steps
+from filmfed.experiments.run_folder import RunFolder
+from filmfed.imagesets.dataset import Dataset, Split
+from filmfed.imagesets.few_shot import draw_examples, draw_shots
+from filmfed.models.classifier import Classifier, Normalization
+from filmfed.models.store import Weights
+from filmfed.models.task import Task
+from filmfed.privacy.guarantee import Guarantee
+from filmfed.privacy.plan import Plan, make_plan
+from filmfed.privacy.samplers import PoissonSampler, Sampler
+from filmfed.privacy.secret import Secret
+
+_STATISTICS = ("offset", "scale")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Job:
+    """One model to train.
+
+    Attributes:
+      config: The settings, with δ filled in if it depends on the data.
+      task: The backbone and the data.
+      train: The private examples.
+      classifier: The model, before any statistics of the features are known.
+      normalizer: Finds those statistics.
+      secret: For noise and sampling. Each job needs its own.
+      stated_noise: The multiplier that a resumed run began with.
+      plan: Overrides the config's budget, when this is one trial among several that share it.
+      findings: Further entries of the result.
+    """
+
+    config: CentralConfig
+    task: Task
+    train: Split
+    classifier: Classifier
+    normalizer: Normalizer
+    secret: Secret
+    stated_noise: float | None = None
+    plan: Plan | None = None
+    findings: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, config: CentralConfig, task: Task, train: Split) -> "Job":
+        classifier, normalizer = task.classifier, Normalizer()
+        if config.centring_share:
+            classifier = dataclasses.replace(classifier, normalization=Normalization("l2"))
+            normalizer = Centring(config.centring_share)
+        return cls(
+            config=config,
+            task=task,
+            train=train,
+            classifier=classifier,
+            normalizer=normalizer,
+            secret=Secret(config.noise_seed),
+        )
+
+
+def drawn(config: CentralConfig, dataset: Dataset, times: int = 1) -> Split:
+    """The examples that the settings ask for, or a multiple of that many."""
+    if config.examples_per_class:
+        shots = times * config.examples_per_class
+        return draw_shots(dataset.train, dataset.class_names, shots, config.seed)
+    if config.num_examples:
+        return draw_examples(dataset.train, times * config.num_examples, config.seed)
+    return dataset.train
+
+
+class Learner(abc.ABC):
+    """A method, as a resumable sequence of steps. Making one checks its settings, and is cheap.
+
+    Attributes:
+      steps: Of the loop. A method without iteration has one.
+      steps_per_epoch: How often there is a model worth evaluating.
+      noised_steps: How many of the steps are sampled Gaussian sums.
+      sampler: Of those steps.
+      one_off_shares: The method's own one-off sums, as shares of what the normalizer leaves.
+      classifier: With the features' statistics, once the first step has run.
+    """
+
+    steps = steps_per_epoch = 1
+    noised_steps = 0
+    one_off_shares: tuple[float, ...] = ()
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.config, self.classifier = job, job.config, job.classifier
+        self.sampler: Sampler = PoissonSampler(len(job.train), len(job.train))
+
+    @abc.abstractmethod
+    def advance(self, index: int) -> Row:
+        """Runs the step after `index` finished ones. A row's "examples" counts towards speed."""
+
+    @abc.abstractmethod
+    def weights(self) -> Weights:
+        """The model so far."""
+
+    @abc.abstractmethod
+    def arrays(self) -> Arrays:
+        """What `load` needs to carry on."""
+
+    @abc.abstractmethod
+    def load(self, arrays: Arrays, step: int) -> None: ...
+
+    @functools.cached_property
+    def plan(self) -> Plan | None:
+        """None for a run without the mechanism."""
+        job = self.job
+        if job.plan or not self.config.clips:
+            return job.plan
+        left = 1 - sum(job.normalizer.one_off_shares)
+        if left <= 0:
+            raise InputError("The features' statistics leave nothing of the budget for training.")
+        own = (left * share for share in self.one_off_shares)
+        return make_plan(
+            self.config,
+            unit="example",
+            sampler=self.sampler,
+            steps=self.noised_steps,
+            one_off=job.normalizer.one_off,
+            one_off_shares=(*job.normalizer.one_off_shares, *own),
+            stated_noise=job.stated_noise,
+        )
+
+    def one_off_noise(self) -> tuple[Sequence[float | None], Sequence[float | None]]:
+        """The multipliers of the normalizer's sums, and of the method's own."""
+        normalizer = self.job.normalizer
+        first = len(normalizer.one_off) + len(normalizer.one_off_shares)
+        last = first + len(self.one_off_shares)
+        noise = self.plan.one_off if self.plan else (None,) * last
+        return noise[:first], noise[first:last]
+
+    def charged(self, stretches: Sequence[int]) -> tuple[Plan | None, Sequence[int]]:
+        """What the ledger's stretches cost. Each may have drawn the one-off sums anew."""
+        plan = self.plan and dataclasses.replace(
+            self.plan, one_off=self.plan.one_off * len(stretches)
+        )
+        return plan, stretches if self.noised_steps else []
+
+    def guarantee(self, stretches: Sequence[int]) -> Guarantee | None:
+        plan, steps = self.charged(stretches)
+        return plan.guarantee(steps, seeded=self.job.secret.is_seeded) if plan else None
+
+    def findings(self) -> dict[str, Any]:
+        """Further entries of the result."""
+        return {}
+
+    def carry_out(self, run: RunFolder, annotate: Callable[[int], Row]) -> list[Row]:
+        return run_steps(run, self, self.steps, "step", annotate)
+
+    def fit(self) -> "Learner":
+        """Runs every step, and writes nothing."""
+        for index in range(self.steps):
+            self.step(index)
+        return self
+
+    def step(self, index: int) -> Row:
+        if index == 0 and (noise := self.one_off_noise()[0]):
+            job = self.job
+            fitted = job.normalizer.fit(
+                self.classifier.normalization,
+                job.task.features(job.train),
+                noise,
+                job.secret.branch("normalizer"),
+            )
+            self.classifier = dataclasses.replace(self.classifier, normalization=fitted)
+        return self.advance(index)
+
+    def state(self) -> tuple[Arrays, Arrays]:
+        found = {name: getattr(self.classifier.normalization, name) for name in _STATISTICS}
+        return self.arrays() | {name: x for name, x in found.items() if x is not None}, {}
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        arrays = dict(checkpoint.arrays)
+        found: dict[str, Any] = {name: arrays.pop(name, None) for name in _STATISTICS}
+        fitted = dataclasses.replace(self.classifier.normalization, **found)
+        self.classifier = dataclasses.replace(self.classifier, normalization=fitted)
+        self.load(arrays, checkpoint.step)

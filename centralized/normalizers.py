@@ -1,0 +1,47 @@
+"""Statistics of the private features that are paid for, and then applied to every example."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from filmfed.backend import tf
+from filmfed.centralized.private_sums import private_sum
+from filmfed.models.classifier import Normalization
+from filmfed.models.inputs import Inputs
+from filmfed.privacy.secret import Secret
+
+
+class Normalizer:
+    """This one asks for nothing. See `make_plan` for the two ways to ask for a one-off sum."""
+
+    one_off: tuple[float, ...] = ()
+    one_off_shares: tuple[float, ...] = ()
+
+    def fit(
+        self, base: Normalization, features: Inputs, noise: Sequence[float | None], secret: Secret
+    ) -> Normalization:
+        """`base` with an offset or a scale. `noise` has a multiplier for each sum asked for."""
+        return base
+
+
+class Centring(Normalizer):
+    """Subtracts the mean. The base must scale features to norm 1, which bounds their sum."""
+
+    def __init__(self, share: float) -> None:
+        self.one_off_shares = (share,)
+
+    def fit(
+        self, base: Normalization, features: Inputs, noise: Sequence[float | None], secret: Secret
+    ) -> Normalization:
+        total = private_sum(features, lambda x, _: [flattened(base(x))], noise[0], secret)
+        mean = total / len(features)
+        # James-Stein: with few examples the mean is mostly noise, and is better left out.
+        noise_energy = mean.size * ((noise[0] or 0) / len(features)) ** 2
+        mean *= max(0.0, 1 - noise_energy / max(float(mean @ mean), 1e-30))
+        shape = features.read(np.arange(1)).shape[1:]
+        return dataclasses.replace(base, offset=mean.reshape(shape))
+
+
+def flattened(x: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(x, [-1, x.shape[1:].num_elements()])

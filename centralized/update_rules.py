@@ -1,0 +1,63 @@
+"""What a step does with its mean gradient. Whatever it does is free: it sees no example."""
+
+import abc
+import dataclasses
+
+from filmfed.backend import tf
+from filmfed.models.gradients import Tensors
+
+
+class UpdateRule(abc.ABC):
+    """Acts on each coordinate alone, so one rule serves any number of models at once."""
+
+    @abc.abstractmethod
+    def slots(self) -> tuple[str, ...]:
+        """Names of what it keeps for each weight. They start at zero."""
+
+    @abc.abstractmethod
+    def apply(
+        self, weight: tf.Tensor, slots: Tensors, gradient: tf.Tensor, step: tf.Tensor
+    ) -> tuple[tf.Tensor, Tensors]:
+        """The next weight and slots. `step` is a float that counts from 1."""
+
+    def estimate(self, weight: tf.Tensor, slots: Tensors) -> tf.Tensor:
+        """The weight to predict with."""
+        return weight
+
+
+@dataclasses.dataclass(frozen=True)
+class Sgd(UpdateRule):
+    learning_rate: float
+    momentum: float = 0.0
+
+    def slots(self) -> tuple[str, ...]:
+        return ("velocity",) if self.momentum else ()
+
+    def apply(
+        self, weight: tf.Tensor, slots: Tensors, gradient: tf.Tensor, step: tf.Tensor
+    ) -> tuple[tf.Tensor, Tensors]:
+        if self.momentum:
+            gradient += self.momentum * slots["velocity"]
+        return weight - self.learning_rate * gradient, dict.fromkeys(slots, gradient)
+
+
+@dataclasses.dataclass(frozen=True)
+class Adam(UpdateRule):
+    """As Keras has it."""
+
+    learning_rate: float
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-7
+
+    def slots(self) -> tuple[str, ...]:
+        return ("mean", "square")
+
+    def apply(
+        self, weight: tf.Tensor, slots: Tensors, gradient: tf.Tensor, step: tf.Tensor
+    ) -> tuple[tf.Tensor, Tensors]:
+        mean = self.beta_1 * slots["mean"] + (1 - self.beta_1) * gradient
+        square = self.beta_2 * slots["square"] + (1 - self.beta_2) * tf.square(gradient)
+        rate = self.learning_rate * tf.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
+        weight -= rate * mean / (tf.sqrt(square) + self.epsilon)
+        return weight, {"mean": mean, "square": square}
