@@ -84,7 +84,9 @@ def grid_runner(
     """Yields a function from configs to results. A failed run's result is {"error": cause}."""
     task = functools.partial(_attempt, train)
     with contextlib.ExitStack() as stack:
-        workers = stack.enter_context(start_workers(settings, type(None))) if settings.uses_ray else None
+        workers = (
+            stack.enter_context(start_workers(settings, type(None))) if settings.uses_ray else None
+        )
 
         def run_all(configs: Sequence[Any]) -> list[dict[str, Any]]:
             results = workers.map(task, configs) if workers else (task(None, c) for c in configs)

@@ -30,7 +30,12 @@ from filmfed.files import (
 )
 
 FORMAT_VERSION = 1
-CONFIG, RESULT, METRICS, WEIGHTS = "config.json", "result.json", "metrics.csv", "weights.safetensors"
+CONFIG, RESULT, METRICS, WEIGHTS = (
+    "config.json",
+    "result.json",
+    "metrics.csv",
+    "weights.safetensors",
+)
 _LIBRARIES = ("tensorflow", "tensorflow-privacy", "dp-accounting", "numpy")
 
 
@@ -109,7 +114,9 @@ class RunFolder:
             **self.settings.recorded(),
             "resolved": self.resolved,
             "versions": {
-                "filmfed": filmfed.__version__, "python": platform.python_version(), **versions
+                "filmfed": filmfed.__version__,
+                "python": platform.python_version(),
+                **versions,
             },
         }
         write_atomically(self.path / CONFIG, to_json(config))
@@ -139,7 +146,8 @@ class RunFolder:
         if step < self.ledger.released:
             log.warning(
                 "Steps %d to %d will run again. In a private run, both draws are charged.",
-                step + 1, self.ledger.released,
+                step + 1,
+                self.ledger.released,
             )
             self.ledger.restart_at(step)
         return found

@@ -28,7 +28,8 @@ class WorkerSettings(Settings):
     workers: int = setting(
         0,
         "Ray workers to start. 0: none, or with --ray_address one for each GPU or node.",
-        at_least=0, may_change=True,
+        at_least=0,
+        may_change=True,
     )
     ray_address: str | None = setting(None, "A Ray cluster to join.", may_change=True)
 

@@ -21,6 +21,11 @@ class Piece:
             return []
         return list(self._function(*tensors))
 
+    @property
+    def input_specs(self) -> list[tf.TensorSpec]:
+        inputs = self._function.inputs[: len(self.inputs)]
+        return [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs]
+
     @functools.cached_property
     def _function(self) -> Any:
         graph_def = tf.compat.v1.GraphDef.FromString(self.graph)
@@ -54,6 +59,15 @@ def _order_after(graph_def: tf.compat.v1.GraphDef, initializer: str) -> None:
             node.input.append(f"^{initializer}")
 
 
+class SummingPieces(NamedTuple):
+    """The pieces that workers run. None of them holds the key of the noise."""
+
+    work: Piece
+    zero: Piece
+    accumulate: Piece
+    merge: Piece
+
+
 class Pieces(NamedTuple):
     """TFF's MapReduce form of one round."""
 
@@ -64,3 +78,7 @@ class Pieces(NamedTuple):
     merge: Piece
     report: Piece
     update: Piece
+
+    @property
+    def summing(self) -> SummingPieces:
+        return SummingPieces(self.work, self.zero, self.accumulate, self.merge)

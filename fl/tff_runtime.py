@@ -81,7 +81,9 @@ def _flatten(value: Any, type_spec: Any) -> list[tf.Tensor]:
         if isinstance(value, Mapping):
             flat += _flatten(value[name], element)
         else:
-            flat += _flatten(getattr(value, name) if attrs.has(type(value)) else value[index], element)
+            flat += _flatten(
+                getattr(value, name) if attrs.has(type(value)) else value[index], element
+            )
     return flat
 
 

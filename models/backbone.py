@@ -16,7 +16,7 @@ from filmfed.keys import generator
 from filmfed.models import weight_files
 from filmfed.models.catalog import BACKBONES, HUB, BackboneSettings
 from filmfed.models.layers import Layers, Options
-from filmfed.models.store import WeightSpec, WeightStore, Weights
+from filmfed.models.store import Weights, WeightSpec, WeightStore
 
 
 class Extractor(Protocol):

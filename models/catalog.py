@@ -84,17 +84,21 @@ class ModelSettings(BackboneSettings):
     """Adaptation"""
 
     adaptation: str = setting(
-        "film", "What is trained: the head, also FiLM's scales and offsets, or all.",
+        "film",
+        "What is trained: the head, also FiLM's scales and offsets, or all.",
         choices=ADAPTATIONS,
     )
     augment: bool = setting(False, "Random crops and flips of training images.")
     cached_views: int = setting(
-        4, "With --augment under Head: views of each image to cache. 0: a new view each time.",
+        4,
+        "With --augment under Head: views of each image to cache. 0: a new view each time.",
         at_least=0,
     )
     physical_batch_size: int | None = setting(
-        None, "Most examples in one pass. It changes speed and memory only. Default: by model.",
-        at_least=1, may_change=True,
+        None,
+        "Most examples in one pass. It changes speed and memory only. Default: by model.",
+        at_least=1,
+        may_change=True,
     )
     mixed_precision: bool = setting(
         False, "Run the backbone in bfloat16. Clipping, sums and noise stay float32."

@@ -126,7 +126,9 @@ class Classifier:
     def gradients(self, weights: Mapping[str, tf.Tensor], batch: Batch) -> Gradients:
         """Weights have a leading axis: one entry a group, or one that all groups share."""
         adapted = self._below_dense(weights)
-        whole = [name for name in adapted if not self.shares_backbone and name not in self._cnn.specs]
+        whole = [
+            name for name in adapted if not self.shares_backbone and name not in self._cnn.specs
+        ]
         adapted = {
             name: value[0] if name in whole else _for_each_example(value, batch)
             for name, value in adapted.items()

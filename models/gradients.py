@@ -97,7 +97,9 @@ class Gradients(NamedTuple):
 
     def scaled(self, factors: Tensors) -> "Gradients":
         """Multiplies each weight's gradients by factors of shape [groups] or [groups, slots]."""
-        errors = {name: value * leading(factors[name], value) for name, value in self.errors.items()}
+        errors = {
+            name: value * leading(factors[name], value) for name, value in self.errors.items()
+        }
         return self._replace(errors=errors)
 
     @staticmethod

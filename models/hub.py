@@ -29,7 +29,7 @@ class HubExtractor:
         os.environ.setdefault("TFHUB_CACHE_DIR", str(cache_directory("hub")))
         try:
             self._folder = Path(tensorflow_hub.resolve(os.path.expanduser(handle)))
-            self._model = tensorflow_hub.load(str(self._folder))
+            self.model = tensorflow_hub.load(str(self._folder))
         except (OSError, ValueError, tf.errors.OpError) as error:
             raise InputError(
                 f"Cannot load {handle} as a SavedModel: {str(error).splitlines()[0]} Fetch and "
@@ -39,8 +39,12 @@ class HubExtractor:
 
     def _find_call(self) -> tuple[Callable[[tf.Tensor], Any], tuple[int, ...]]:
         """SavedModels have no common convention, so this tries each on one image."""
-        calls = [self._model, functools.partial(self._model, trainable=False)] if callable(self._model) else []
-        signatures = getattr(self._model, "signatures", {})
+        calls = (
+            [self.model, functools.partial(self.model, trainable=False)]
+            if callable(self.model)
+            else []
+        )
+        signatures = getattr(self.model, "signatures", {})
         calls += [signatures[key] for key in ("default", "serving_default") if key in signatures]
         size = self.image_size
         for call in calls:

@@ -23,6 +23,8 @@ from filmfed.privacy.secret import Secret
 
 __all__ = ["KeyedAdaptiveClipQuery", "KeyedGaussianSumQuery", "NormalizedQuery"]
 
+SMALLEST_CLIP = 1e-12
+
 
 class KeyedState(NamedTuple):
     l2_norm_clip: tf.Tensor
@@ -48,7 +50,9 @@ class KeyedGaussianSumQuery(GaussianSumQuery):
             return state
         # Two runs from one query must not share noise. The raw op ignores the global seed.
         bounds = tf.constant(0, tf.int64), tf.constant(2**60, tf.int64)
-        start = tf.raw_ops.RandomUniformInt(shape=tf.zeros([0], tf.int32), minval=bounds[0], maxval=bounds[1])
+        start = tf.raw_ops.RandomUniformInt(
+            shape=tf.zeros([0], tf.int32), minval=bounds[0], maxval=bounds[1]
+        )
         return state._replace(draws=start)
 
     def get_noised_result(self, sample_state: Any, global_state: KeyedState) -> tuple[Any, ...]:
@@ -77,7 +81,11 @@ class KeyedAdaptiveClipQuery(QuantileAdaptiveClipSumQuery):
         secret: Secret,
     ) -> None:
         super().__init__(
-            initial_clip, update_noise_multiplier, quantile, learning_rate, count_stddev,
+            initial_clip,
+            update_noise_multiplier,
+            quantile,
+            learning_rate,
+            count_stddev,
             expected_records,
         )
         self._sum_query = KeyedGaussianSumQuery(
@@ -89,6 +97,17 @@ class KeyedAdaptiveClipQuery(QuantileAdaptiveClipSumQuery):
 
     def get_noised_result(self, sample_state: Any, global_state: Any) -> tuple[Any, ...]:
         result, state, event = super().get_noised_result(sample_state, global_state)
-        # The base class builds the sum's state anew around the next clip, without the counter.
-        sum_state = state.sum_state._replace(draws=global_state.sum_state.draws + 1)
-        return result, state._replace(sum_state=sum_state), event
+        # Under updates of zero the estimate falls for ever, until float32 norms underflow.
+        clip = tf.maximum(state.sum_state.l2_norm_clip, SMALLEST_CLIP)
+        return (
+            result,
+            state._replace(
+                sum_state=KeyedState(
+                    clip, clip * state.noise_multiplier, global_state.sum_state.draws + 1
+                ),
+                quantile_estimator_state=state.quantile_estimator_state._replace(
+                    current_estimate=clip
+                ),
+            ),
+            event,
+        )

@@ -101,5 +101,7 @@ class Task:
         owners = None if train.clients is None else np.unique(train.clients, return_inverse=True)[1]
         return {
             "training_data": digest(train.labels, owners, sketch(train.source, train.rows, 8)),
-            "backbone": self.extractor.fingerprint if isinstance(self.extractor, Backbone) else None,
+            "backbone": self.extractor.fingerprint
+            if isinstance(self.extractor, Backbone)
+            else None,
         }

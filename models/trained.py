@@ -40,7 +40,10 @@ def save_trained(
     for name in _STATISTICS:
         if (value := getattr(classifier.normalization, name)) is not None:
             arrays[f"normalization.{name}"] = value
-    backbone = {field.name: getattr(task.settings, field.name) for field in dataclasses.fields(ModelSettings)}
+    backbone = {
+        field.name: getattr(task.settings, field.name)
+        for field in dataclasses.fields(ModelSettings)
+    }
     if (path := task.settings.restore_model_path) and os.path.exists(os.path.expanduser(path)):
         backbone["restore_model_path"] = str(Path(path).expanduser().absolute())
     notes = {

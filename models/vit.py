@@ -32,7 +32,9 @@ class Transformer:
     def _embed(self, layers: Layers, x: tf.Tensor) -> tf.Tensor:
         grid, name = x.shape[1] // self.patch, "embeddings.patch_embeddings.projection"
         if x.shape[1] % self.patch:
-            raise InputError(f"--image_size must be a multiple of this model's patch, {self.patch}.")
+            raise InputError(
+                f"--image_size must be a multiple of this model's patch, {self.patch}."
+            )
         x = layers.bias(layers.conv(x, name, self.width, self.patch, self.patch), name)
         token = layers.weight("embeddings.cls_token", WeightSpec((1, 1, self.width)))[0]
         positions = layers.weight(
@@ -96,12 +98,25 @@ def _bicubic(source: int, target: int) -> np.ndarray:
 
 
 _VIT_B16 = Transformer(
-    width=768, depth=12, heads=12, patch=16, pretrained_grid=14, epsilon=1e-12,
-    norms=("layernorm_before", "layernorm_after"), mlp=("intermediate.dense", "output.dense"),
+    width=768,
+    depth=12,
+    heads=12,
+    patch=16,
+    pretrained_grid=14,
+    epsilon=1e-12,
+    norms=("layernorm_before", "layernorm_after"),
+    mlp=("intermediate.dense", "output.dense"),
 )
 _DINOV2_SMALL = Transformer(
-    width=384, depth=12, heads=6, patch=14, pretrained_grid=37, epsilon=1e-6,
-    norms=("norm1", "norm2"), mlp=("mlp.fc1", "mlp.fc2"), layer_scale=True,
+    width=384,
+    depth=12,
+    heads=6,
+    patch=14,
+    pretrained_grid=37,
+    epsilon=1e-6,
+    norms=("norm1", "norm2"),
+    mlp=("mlp.fc1", "mlp.fc2"),
+    layer_scale=True,
 )
 
 

@@ -1,8 +1,6 @@
 """Samplers, accounting, the privacy statement and audit statistics."""
 
-from filmfed.exports import lazy
+from filmfed.privacy.budget import BudgetConfig, compute_budget
+from filmfed.privacy.guarantee import Guarantee, statement
 
 __all__ = ["BudgetConfig", "Guarantee", "compute_budget", "statement"]
-__getattr__ = lazy(
-    __name__, budget=["BudgetConfig", "compute_budget"], guarantee=["Guarantee", "statement"]
-)

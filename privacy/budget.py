@@ -3,8 +3,8 @@
 import dataclasses
 
 from filmfed.errors import InputError
-from filmfed.privacy.settings import PrivacySettings
 from filmfed.privacy.guarantee import Guarantee
+from filmfed.privacy.settings import PrivacySettings
 from filmfed.settings import setting
 
 

@@ -42,7 +42,9 @@ class Guarantee:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Guarantee":
-        fields = {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}
+        fields = {
+            key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()
+        }
         imagined = stored["hypothetical"] and Hypothetical(**stored["hypothetical"])
         return cls(**{**fields, "epsilon": float(stored["epsilon"]), "hypothetical": imagined})
 

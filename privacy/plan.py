@@ -10,9 +10,9 @@ import numpy as np
 from filmfed.console import log
 from filmfed.errors import InputError
 from filmfed.privacy import accounting
+from filmfed.privacy.guarantee import Guarantee, Hypothetical
 from filmfed.privacy.samplers import Sampler, gaussian
 from filmfed.privacy.settings import PrivacySettings
-from filmfed.privacy.guarantee import Guarantee, Hypothetical
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class Plan:
     delta: float
     accountant: str = "pld"
     one_off: tuple[float, ...] = ()
-    simulated_size: int | None = None
+    simulated_size: float | None = None
 
     def event(self, stretches: Sequence[int] | None = None) -> dp_accounting.DpEvent:
         """`stretches` are unbroken runs of steps, if other than the planned one."""
@@ -65,6 +65,12 @@ class Plan:
         scale = self.sampler.size / (self.simulated_size or self.sampler.size)
         return dataclasses.replace(self, noise_multiplier=float(noise_multiplier) * scale)
 
+    def with_sampler(self, sampler: Sampler) -> "Plan":
+        """The same noise over another population. A simulated sample grows in proportion."""
+        growth = sampler.size / self.sampler.size
+        simulated = self.simulated_size and min(self.simulated_size * growth, sampler.population)
+        return dataclasses.replace(self, sampler=sampler, simulated_size=simulated)
+
     def calibrated(self, epsilon: float) -> "Plan":
         def event_at(noise: float) -> dp_accounting.DpEvent:
             return self.with_stated_noise(noise).hypothetical().event()
@@ -86,7 +92,7 @@ class Plan:
                 epsilon=imagined.epsilon(stretches),
                 noise_multiplier=imagined.noise_multiplier,
                 sampling_rate=imagined.sampler.rate,
-                clients_per_round=self.simulated_size,
+                clients_per_round=round(self.simulated_size),
             )
         return Guarantee(
             epsilon=self.epsilon(stretches),
@@ -137,7 +143,9 @@ def make_plan(
     if delta >= 1 / sampler.population:
         log.warning(
             "δ = %.3g is not below 1/N = %.3g, so it allows one %s's data to leak whole.",
-            delta, 1 / sampler.population, unit,
+            delta,
+            1 / sampler.population,
+            unit,
         )
     noise = settings.noise_multiplier if stated_noise is None else stated_noise
     epsilon, accountant = settings.epsilon or math.inf, settings.accountant
@@ -161,7 +169,9 @@ def make_plan(
         if whole is None:
             whole = accounting.calibrate(
                 lambda total: dataclasses.replace(plan, one_off=(*plan.one_off, total)).event([]),
-                epsilon, delta, accountant,
+                epsilon,
+                delta,
+                accountant,
             )
         shared = tuple((whole / np.sqrt(one_off_shares)).tolist())
         plan = dataclasses.replace(plan, one_off=plan.one_off + shared)

@@ -133,7 +133,9 @@ def tree_sensitivity_squared(population: int, size: int, steps: int) -> int:
     totals = np.zeros(population)
     for level in range(steps.bit_length()):
         complete = (times >> level) < (steps >> level)
-        pairs, counts = np.unique((records * steps + (times >> level))[complete], return_counts=True)
+        pairs, counts = np.unique(
+            (records * steps + (times >> level))[complete], return_counts=True
+        )
         totals += np.bincount(pairs // steps, counts**2, population)
     return int(totals.max())
 

@@ -18,23 +18,27 @@ class PrivacySettings(Settings):
         None, "The noise over the clip norm, in place of --epsilon.", at_least=0
     )
     delta: float | None = setting(
-        None, "Default: N^-1.1 for N users; for N examples, the lesser of that and 1e-5.",
-        above=0, below=1,
+        None,
+        "Default: N^-1.1 for N users; for N examples, the lesser of that and 1e-5.",
+        above=0,
+        below=1,
     )
-    accountant: str = setting(
-        "pld", "PLD is tighter. The papers use RDP.", choices=("pld", "rdp")
-    )
+    accountant: str = setting("pld", "PLD is tighter. The papers use RDP.", choices=("pld", "rdp"))
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.epsilon is not None and self.noise_multiplier is not None:
             raise InputError("Give --epsilon or --noise_multiplier, not both.")
 
+    def check_budget_is_stated(self) -> None:
+        """Privacy has no default, either way."""
+        if self.epsilon is None and self.noise_multiplier is None:
+            raise InputError("Give --epsilon (inf for no privacy) or --noise_multiplier.")
+
     @property
     def clips(self) -> bool:
         """Whether the mechanism runs. With a multiplier of 0 it clips, but is not private."""
-        if self.epsilon is None and self.noise_multiplier is None:
-            raise InputError("Give --epsilon (inf for no privacy) or --noise_multiplier.")
+        self.check_budget_is_stated()
         return self.epsilon != math.inf
 
 
@@ -46,5 +50,6 @@ class NoiseSettings(PrivacySettings):
         None,
         "Makes noise and sampling repeatable, and voids the guarantee against whoever knows it. "
         "Default: the operating system's entropy.",
-        secret=True, at_least=0,
+        secret=True,
+        at_least=0,
     )

@@ -100,3 +100,8 @@ def locked(path: Path, *, busy_message: str | None = None) -> Iterator[None]:
         except BlockingIOError:
             raise InputError(busy_message) from None
         yield
+
+
+def as_text_cell(text: str) -> str:
+    """A user's text for a CSV cell, such that no spreadsheet takes it for a formula."""
+    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -1,0 +1,92 @@
+"""Which examples each client sees at each local step, and which clients share a batch."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from filmfed.fl.config import ClientSettings
+from filmfed.imagesets.partition import Clients
+from filmfed.keys import key_of, mix
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """One local step of a group of clients.
+
+    Attributes:
+      positions: The examples, client after client.
+      keys: For the augmentation of each.
+      counts: Examples of each client that is still training.
+    """
+
+    positions: np.ndarray
+    keys: np.ndarray
+    counts: np.ndarray
+
+
+class Schedule:
+    """A client's data is shuffled, cut, repeated for its epochs, and then batched.
+
+    Its order depends on the seed, the round and its own name alone.
+    """
+
+    def __init__(self, clients: Clients, settings: ClientSettings, seed: int) -> None:
+        self._positions, self._settings, self._seed = clients.positions, settings, seed
+        self._keys = np.array([key_of(name) for name in clients.ids], np.uint64)
+        self._sizes = np.array([len(positions) for positions in clients.positions])
+        self._kept = np.minimum(self._sizes, settings.max_elements_per_client)
+        self.examples = self._kept * settings.client_epochs_per_round
+
+    def largest_first(self, cohort: np.ndarray) -> np.ndarray:
+        return cohort[np.argsort(-self.examples[cohort], kind="stable")]
+
+    def groups(self, cohort: np.ndarray, batch: int, clients: int, lanes: int) -> list[np.ndarray]:
+        """Packs clients of like size, up to `batch` examples a step and `clients` a group."""
+        cohort = self.largest_first(cohort)
+        widths = np.minimum(self.examples[cohort], self._settings.client_batch_size)
+        loads = np.maximum(widths / batch, 1 / clients)
+        # A whole number of groups for each lane, so that none waits for the last.
+        target = loads.sum() / max(1, lanes * math.ceil(loads.sum() / lanes - 1e-9))
+        starts, load = [], math.inf
+        for index, extra in enumerate(loads.tolist()):
+            if load + extra > 1 + 1e-9 or load >= target - 1e-9:
+                starts.append(index)
+                load = 0.0
+            load += extra
+        return np.split(cohort, starts)[1:]
+
+    def shares(self, cohort: np.ndarray, workers: int) -> Sequence[np.ndarray]:
+        """Divides a cohort evenly by its examples."""
+        shares: list[list[int]] = [[] for _ in range(workers)]
+        loads = np.zeros(workers)
+        for client in self.largest_first(cohort):
+            shares[loads.argmin()].append(client)
+            loads[loads.argmin()] += self.examples[client] + 1e-3
+        return [np.array(share) for share in shares if share]
+
+    def steps(self, group: np.ndarray, round_index: int) -> list[Step]:
+        """`group` comes largest first, so the clients still training are always its first."""
+        keys, sizes = mix(self._seed, round_index, self._keys[group]), self._sizes[group]
+        owners, ranks = _ragged(sizes)
+        positions = np.concatenate([self._positions[client] for client in group])
+        shuffled = positions[np.lexsort((mix(keys[owners], ranks), owners))]
+
+        owners, slots = _ragged(self.examples[group])
+        seen = shuffled[(np.cumsum(sizes) - sizes)[owners] + slots % self._kept[group][owners]]
+        views = mix(keys[owners], slots, 1)
+        numbers = slots // self._settings.client_batch_size
+        by_step = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
+        return [
+            Step(
+                seen[part], views[part], np.bincount(owners[part], minlength=0 if n else len(group))
+            )
+            for n, part in enumerate(by_step)
+        ]
+
+
+def _ragged(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The row and column of each entry of rows of these lengths."""
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    return rows, np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]

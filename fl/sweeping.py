@@ -1,0 +1,120 @@
+"""Grids of federated runs: the user's own, or the two stages of the few-shot paper."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from filmfed.errors import InputError
+from filmfed.experiments.grid import Point, config_at, grid_points, grid_runner
+from filmfed.experiments.run_folder import open_run
+from filmfed.fl.config import FederatedConfig, FederatedSweepConfig
+from filmfed.fl.training import train
+from filmfed.imagesets.loading import load_dataset
+from filmfed.models.metrics import headline
+
+Run = dict[str, Any]
+
+_RATES = (0.01, 0.05, 0.1)
+_SMALL_SET_SERVER_RATES = (0.05, 0.1, 0.5)
+_PRIVATE_RATE_DIVISORS = (2, 10, 50, 100)
+_SMALL_SET_QUANTILES = (0.1, 0.5, 0.8)
+
+
+def sweep(config: FederatedSweepConfig) -> dict[str, Any]:
+    """Runs or resumes every point over its seeds. The best is chosen on validation data."""
+    points = grid_points(config.grid, FederatedConfig)
+    varies = {name for point in points for name in point}
+    if not {"epsilon", "noise_multiplier"} & varies:
+        config.check_budget_is_stated()
+    if not {"data_path", "dataset_name", "validation_clients"} & varies:
+        dataset = load_dataset(config, federated=True)
+        if not (dataset.validation or config.validation_clients):
+            raise InputError(
+                "A sweep chooses on validation data, and this data has none. "
+                "Hold some clients out with --validation_clients."
+            )
+    with open_run(config, "fl-sweep", may_grow=["total_rounds"]) as folder:
+        for point in points:
+            config_at(config, FederatedConfig, point, folder.path)  # Refuses bad values now.
+        folder.begin()
+        with grid_runner(train, config) as run_all:
+
+            def run_points(points: Sequence[Point]) -> list[Run]:
+                seeded = [
+                    {**point, "seed": config.seed + n}
+                    for point in points
+                    for n in range(config.seeds)
+                ]
+                configs = [
+                    config_at(config, FederatedConfig, point, folder.path) for point in seeded
+                ]
+                kept = ("test", "validation", "privacy", "error")
+                return [
+                    {"output_dir": one.output_dir, "settings": point}
+                    | {k: result[k] for k in kept if k in result}
+                    for point, one, result in zip(seeded, configs, run_all(configs), strict=True)
+                ]
+
+            if config.grid:
+                runs = candidates = run_points(points)
+            else:
+                runs, candidates = _papers_grid(config, dataset.multi_label, run_points)
+        return folder.finish({"runs": runs, "best": best_point(candidates)})
+
+
+def _papers_grid(
+    config: FederatedSweepConfig,
+    like_flair: bool,
+    run_points: Callable[[Sequence[Point]], list[Run]],
+) -> tuple[list[Run], list[Run]]:
+    """Both rates without privacy; then, with it, lower server rates. Returns all, and the last."""
+    first = run_points(
+        [
+            {"epsilon": math.inf, "server_learning_rate": server, "client_learning_rate": client}
+            for server in (_RATES if like_flair else _SMALL_SET_SERVER_RATES)
+            for client in _RATES
+        ]
+    )
+    best = best_point(first)
+    if best is None or not config.clips:
+        return first, first
+    rates = best["settings"]
+    second = run_points(
+        [
+            {
+                "server_learning_rate": round(rates["server_learning_rate"] / divisor, 12),
+                "client_learning_rate": rates["client_learning_rate"],
+                "target_unclipped_quantile": quantile,
+            }
+            for divisor in _PRIVATE_RATE_DIVISORS
+            for quantile in (
+                _SMALL_SET_QUANTILES if config.quantile and not like_flair else [config.quantile]
+            )
+        ]
+    )
+    return first + second, second
+
+
+def best_point(runs: Sequence[Run]) -> Run | None:
+    """By mean validation score over seeds, among points whose seeds all finished."""
+    by_point: dict[tuple[Any, ...], list[Run]] = {}
+    for run in runs:
+        point = tuple(item for item in run["settings"].items() if item[0] != "seed")
+        by_point.setdefault(point, []).append(run)
+
+    def mean(seeds: list[Run], split: str) -> float | None:
+        if not all(run.get(split) for run in seeds):
+            return None
+        return statistics.mean(headline(run[split])[1] for run in seeds)
+
+    scored = [
+        {
+            "settings": dict(point),
+            "validation": mean(seeds, "validation"),
+            "test": mean(seeds, "test"),
+        }
+        for point, seeds in by_point.items()
+    ]
+    finished: list[Run] = [point for point in scored if point["validation"] is not None]
+    return max(finished, key=lambda point: point["validation"], default=None)

@@ -1,0 +1,1 @@
+"""The command line: the launcher, and one absl binary a command. Nothing here is public."""

@@ -1,0 +1,74 @@
+"""The front door: `filmfed COMMAND --flags`."""
+
+import errno
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import filmfed
+from filmfed.errors import InputError, suggestion
+
+# Each is the module of the same name in this package.
+COMMANDS = {
+    "fl-train": "Federated training under user-level DP",
+    "fl-sweep": "A grid of federated runs",
+    "fl-audit": "A federated run with canary clients, and a lower bound on its ε",
+    "fl-cost": "What federated training sends",
+    "train": "Centralized few-shot training under example-level DP",
+    "sweep": "A grid of centralized runs",
+    "attack": "Membership inference (LiRA)",
+    "pretrain": "Learn a feature extractor on public images",
+    "probe": "A private classifier on frozen features",
+    "budget": "The noise for an ε, or the ε for a noise",
+    "report": "Tables and figures from run folders",
+    "predict": "Labels from a trained run",
+    "export": "A trained run as a Keras model or a SavedModel",
+}
+_MISTAKE, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
+
+
+def usage() -> str:
+    rows = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    return (
+        f"Usage: filmfed COMMAND [--flags]\n\n{rows}\n\n"
+        "Try `fl-train --preset=demo`, or `COMMAND --help`."
+    )
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs one command line, and returns its exit status."""
+    name = arguments[0] if arguments else "--help"
+    try:
+        if name in ("--help", "-h", "help", "--version"):
+            print(filmfed.__version__ if name == "--version" else usage())
+            return 0
+        if name not in COMMANDS:
+            hint = suggestion(name, COMMANDS) or " See --help."
+            raise InputError(f"There is no command {name!r}.{hint}")
+        module = importlib.import_module(f"filmfed.flags.{name.replace('-', '_')}")
+        return int(module.COMMAND.execute(name, COMMANDS[name], arguments[1:]))
+    except InputError as error:
+        message = str(error)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except OSError as error:
+        message = f"{error.strerror or error}" + (f": {error.filename}." if error.filename else ".")
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            message += " Free some space, and run the same command again to carry on."
+    except KeyboardInterrupt:
+        print("\nInterrupted. The same command carries on from here.", file=sys.stderr)
+        return _INTERRUPTED
+    print(f"Error: {message}", file=sys.stderr)
+    return _MISTAKE
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""`predict`."""
+
+import csv
+import sys
+
+from filmfed import models
+from filmfed.console import log
+from filmfed.files import as_text_cell
+from filmfed.flags.command import Command
+from filmfed.privacy import statement
+
+
+def main(config: models.PredictConfig) -> None:
+    predictions = models.predict(config)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["image", "label", "probability"])
+    for name, row, chosen in zip(
+        predictions.names, predictions.probabilities, predictions.chosen(), strict=True
+    ):
+        labels = "|".join(predictions.class_names[index] for index in chosen)
+        probabilities = "|".join(f"{row[index]:.4f}" for index in chosen)
+        writer.writerow([as_text_cell(name), as_text_cell(labels), probabilities])
+    log.info(statement(predictions.guarantee))
+
+
+COMMAND = Command(models.PredictConfig, main)

@@ -1,0 +1,14 @@
+"""`pretrain`."""
+
+from filmfed import centralized
+from filmfed.experiments.run_folder import folder_of
+from filmfed.flags.command import Command
+
+
+def main(config: centralized.PretrainConfig) -> None:
+    centralized.pretrain(config)
+    print(f"Use the extractor with --restore_model_path={folder_of(config, 'pretrain')}")
+    print("Pretraining is NOT private: its images must be public.")
+
+
+COMMAND = Command(centralized.PretrainConfig, main)
