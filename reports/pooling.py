@@ -1,0 +1,186 @@
+"""Pools runs over seeds into settings, names them, and chooses among them on validation data."""
+
+import collections
+import dataclasses
+import json
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from filmfed.experiments.settings import RunSettings, WorkerSettings
+from filmfed.imagesets.settings import DataSettings, PartitionSettings
+from filmfed.models.catalog import BackboneSettings
+from filmfed.privacy.guarantee import rounded_up
+from filmfed.reports.runs import SPLITS, Run
+
+# Settings that agree in all of these answer the same question, and compete with each other.
+QUESTION = ["command", "dataset", "backbone", "adaptation", "method", "shots", "level"]
+_CALIBRATION_SLACK = 0.99
+
+
+def _flags(*classes: Any) -> list[str]:
+    return [field.name for group in classes for field in dataclasses.fields(group)]
+
+
+_DATA = [*_flags(DataSettings, PartitionSettings), "num_examples"]
+_NO_EFFECT = {
+    *_flags(RunSettings, WorkerSettings),
+    *("noise_seed", "physical_batch_size", "download", "client_datasets_random_seed"),
+    *("rounds_per_eval", "epochs_per_eval", "eval_batch_size"),
+}
+
+
+def pool(runs: Sequence[Run], problems: dict[Path, str]) -> pd.DataFrame:
+    """A row for each setting. Copies of a run count once, and are added to `problems`."""
+    pools: dict[str, list[Run]] = collections.defaultdict(list)
+    for run in runs:
+        identity = [run.command, run.dataset, run.population, level(run), effective(run)]
+        members = pools[json.dumps(identity, sort_keys=True)]
+        if twin := next((other for other in members if _is_copy(run, other)), None):
+            problems[run.path] = f"The same seed and scores as {twin.path}, so it counts once."
+        else:
+            members.append(run)
+    settings = pd.DataFrame(map(_row, pools.values()))
+    settings["dataset"] = _qualified(settings, "dataset", ["command", "dataset"], _DATA)
+    settings["backbone"] = _qualified(settings, "backbone", ["dataset", "backbone"], ["image_size"])
+    settings = settings.sort_values(QUESTION, ignore_index=True)
+    settings.insert(0, "setting", [f"#{index + 1}" for index in settings.index])
+    return _choose(settings)
+
+
+def effective(run: Run) -> dict[str, Any]:
+    return {name: value for name, value in run.settings.items() if name not in _NO_EFFECT}
+
+
+def level(run: Run) -> float:
+    """An upper bound on the model's ε: the budget asked for, if the run really ended there."""
+    if run.guarantee is None:
+        return math.inf
+    spent, asked = run.guarantee.epsilon, run.settings.get("epsilon")
+    if isinstance(asked, int | float) and _CALIBRATION_SLACK * asked <= spent <= asked:
+        return float(asked)
+    return float(rounded_up(spent))
+
+
+def privacy_label(epsilon: float) -> str:
+    return "not private" if epsilon == math.inf else f"ε = {rounded_up(float(epsilon))}"
+
+
+def values(runs: Iterable[Run], name: str) -> list[float]:
+    return [run.numbers.get(name, math.nan) for run in runs]
+
+
+def mean_and_interval(samples: Sequence[float]) -> tuple[float, float]:
+    """With half the width of Student's 95% interval, which one sample does not have."""
+    if len(samples) < 2:
+        return samples[0], math.nan
+    error = np.std(samples, ddof=1) / math.sqrt(len(samples))
+    return float(np.mean(samples)), float(error * stats.t.ppf(0.975, len(samples) - 1))
+
+
+def estimate(column: str, runs: Iterable[Run], name: str) -> dict[str, float]:
+    mean, interval = mean_and_interval(values(runs, name))
+    return {column: mean, f"{column}_interval": interval}
+
+
+def weakest(runs: Iterable[Run]) -> Run:
+    return max(runs, key=lambda run: run.guarantee.epsilon if run.guarantee else math.inf)
+
+
+def _is_copy(run: Run, other: Run) -> bool:
+    def outcome(run: Run) -> Any:
+        scores = (*SPLITS, "attack", "audit")
+        numbers = {name: value for name, value in run.numbers.items() if name.startswith(scores)}
+        return run.settings.get("seed"), numbers
+
+    return outcome(run) == outcome(other)
+
+
+def _row(runs: list[Run]) -> dict[str, Any]:
+    first, flags = runs[0], runs[0].settings
+    guarantees = [run.guarantee for run in runs if run.guarantee]
+    imagined = [each.hypothetical.epsilon for each in guarantees if each.hypothetical]
+    metric = "macro_ap" if any(name.endswith(".macro_ap") for name in first.numbers) else "accuracy"
+    altered = {
+        field.name: flags[field.name]
+        for field in dataclasses.fields(BackboneSettings)
+        if field.name not in ("model_type", "image_size")
+        and flags.get(field.name, field.default) != field.default
+    }
+    row = {
+        "runs": runs,
+        "seeds": len(runs),
+        "command": "train (audit)" if first.audit and first.command == "train" else first.command,
+        "dataset": first.dataset,
+        "backbone": _with(str(flags["model_type"] or "own features"), altered),
+        "adaptation": str(flags.get("adaptation") or "head"),
+        "method": ", ".join(
+            f"{flags[name]}{suffix}"
+            for name, suffix in (("algorithm", ""), ("method", ""), ("head", " head"))
+            if flags.get(name)
+        ),
+        "shots": pd.to_numeric(flags.get("examples_per_class") or math.nan, errors="coerce"),
+        "population": first.population,
+        "level": level(first),
+        "privacy": privacy_label(level(first)),
+        "epsilon": max((each.epsilon for each in guarantees), default=math.inf),
+        "delta": max((each.delta for each in guarantees), default=math.nan),
+        "hypothetical_epsilon": max(imagined, default=math.nan),
+        "metric": metric,
+        "test_median": np.median(values(runs, f"test.{metric}")),
+    }
+    for split in SPLITS:
+        row |= estimate(split, runs, f"{split}.{metric}")
+    return row
+
+
+def spelled(flags: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in flags.items())
+
+
+def _with(name: str, flags: dict[str, Any]) -> str:
+    return f"{name} ({spelled(flags)})" if flags else name
+
+
+def differences(group: pd.DataFrame, among: Sequence[str] | None = None) -> list[dict[str, Any]]:
+    """For each setting, its values of the flags that vary within the group."""
+    flags = [effective(runs[0]) for runs in group.runs]
+    names = dict.fromkeys(name for each in flags for name in each) if among is None else among
+    varied = [name for name in names if len({repr(each.get(name)) for each in flags}) > 1]
+    return [{name: each[name] for name in varied if each.get(name) is not None} for each in flags]
+
+
+def _qualified(settings: pd.DataFrame, column: str, by: list[str], flags: list[str]) -> pd.Series:
+    """Tells apart things that have the same name."""
+    names = settings[column].copy()
+    for _, group in settings.groupby(by):
+        names[group.index] = list(map(_with, group[column], differences(group, flags)))
+    return names
+
+
+def _choose(settings: pd.DataFrame) -> pd.DataFrame:
+    """Adds `variant`, and `choice`: "only", "best", "beaten", or "open" if nothing can decide."""
+    settings = settings.assign(variant="", choice="only")
+    for _, rivals in settings.groupby(QUESTION, dropna=False):
+        if len(rivals) == 1:
+            continue
+        settings.loc[rivals.index, "variant"] = list(map(spelled, differences(rivals)))
+        is_fair = len(rivals[["delta", "population"]].drop_duplicates()) == 1
+        if is_fair and rivals.validation.notna().all():
+            settings.loc[rivals.index, "choice"] = "beaten"
+            settings.loc[rivals.validation.idxmax(), "choice"] = "best"
+        else:
+            settings.loc[rivals.index, "choice"] = "open"
+    return settings
+
+
+def contenders(settings: pd.DataFrame, *commands: str) -> pd.DataFrame:
+    """Those not beaten on validation data. Where the choice is open, `method` names the variant."""
+    kept = settings[settings.command.isin(commands) & (settings.choice != "beaten")]
+    named = kept.method + " (" + kept.variant + ")"
+    return kept.assign(method=kept.method.where(kept.choice != "open", named))

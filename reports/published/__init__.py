@@ -1,0 +1,1 @@
+"""The numbers that the two papers published, and how our runs compare."""

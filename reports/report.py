@@ -1,0 +1,111 @@
+"""Run folders to one self-contained page, with its tables and figures as files beside it."""
+
+import base64
+import importlib.resources
+import string
+from pathlib import Path
+
+import pandas as pd
+
+from filmfed.console import log
+from filmfed.errors import InputError
+from filmfed.files import read_json, to_json, write_atomically
+from filmfed.reports.charts import Chart
+from filmfed.reports.config import ReportConfig
+from filmfed.reports.pooling import pool
+from filmfed.reports.published import comparison
+from filmfed.reports.runs import read_runs
+from filmfed.reports.sections import attacks, communication, curves, guarantees, overview, shots
+from filmfed.reports.tables import Table, escaped
+
+PAGE = "report.html"
+_WRITTEN = ".written.json"
+_SECTIONS = {
+    "Results": overview.parts,
+    "Privacy": guarantees.parts,
+    "Beside the papers": comparison.parts,
+    "Communication": communication.parts,
+    "Few-shot learning": shots.parts,
+    "Probes": curves.probe_parts,
+    "Membership inference": attacks.parts,
+    "Learning curves": curves.parts,
+    "Runs": overview.provenance,
+}
+
+Part = Table | Chart
+
+
+def write_report(config: ReportConfig) -> Path:
+    """Returns the path of the page."""
+    runs, problems = read_runs(config.runs)
+    if not runs and not problems:
+        raise InputError(f"No run folders in {', '.join(config.runs)}. Point --runs at some.")
+    folder = _made(Path(config.output_dir).expanduser())
+    settings = pool(runs, problems) if runs else pd.DataFrame({"seeds": []})
+    causes = pd.DataFrame({"folder": list(map(str, problems)), "cause": list(problems.values())})
+    sections: dict[str, list[Part]] = {"Problems": [Table("problems", "Folders", causes)]}
+    if runs:
+        sections |= {title: list(parts(settings)) for title, parts in _SECTIONS.items()}
+    sections = {
+        title: filled
+        for title, parts in sections.items()
+        if (filled := [part for part in parts if isinstance(part, Chart) or len(part.frame)])
+    }
+    summary = f"Finished runs: {settings.seeds.sum():.0f}. Settings: {len(settings)}."
+    if problems:
+        summary += f" Folders with problems: {len(problems)}."
+        log.warning("The page lists folders that are unfinished, failed, damaged or repeated.")
+    log.info("%s", summary)
+    _write_files(folder, [part for parts in sections.values() for part in parts])
+    write_atomically(folder / PAGE, _page(summary, sections))
+    return folder / PAGE
+
+
+def _made(folder: Path) -> Path:
+    try:
+        for name in ("tables", "figures"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"Cannot write the report to {folder}: {error.strerror}.") from None
+    return folder
+
+
+def _file(part: Part) -> str:
+    return f"tables/{part.name}.csv" if isinstance(part, Table) else f"figures/{part.name}.svg"
+
+
+def _write_files(folder: Path, parts: list[Part]) -> None:
+    """Removes what an earlier report wrote here, so that no stale table passes for a new one."""
+    earlier = read_json(folder / _WRITTEN) if (folder / _WRITTEN).exists() else []
+    for path in (*folder.glob("tables/*.csv"), *folder.glob("figures/*.svg")):
+        if path.relative_to(folder).as_posix() in earlier:
+            path.unlink()
+    write_atomically(folder / _WRITTEN, to_json([_file(part) for part in parts]))
+    for part in parts:
+        write_atomically(folder / _file(part), part.csv() if isinstance(part, Table) else part.svg)
+
+
+def _page(summary: str, sections: dict[str, list[Part]]) -> str:
+    template = importlib.resources.files("filmfed.reports").joinpath("page.html")
+    anchors = {title: title.lower().replace(" ", "-") for title in sections}
+    return string.Template(template.read_text(encoding="utf-8")).substitute(
+        summary=summary,
+        contents="\n".join(f'<a href="#{anchors[title]}">{title}</a>' for title in sections),
+        sections="\n".join(
+            f'<h2 id="{anchors[title]}">{title}</h2>\n' + "\n".join(map(_html, parts))
+            for title, parts in sections.items()
+        ),
+    )
+
+
+def _html(part: Part) -> str:
+    if isinstance(part, Table):
+        body = part.html()
+    else:
+        source = f"data:image/svg+xml;base64,{base64.b64encode(part.svg).decode()}"
+        body = f'<img alt="{escaped(part.title)}" src="{source}">'
+    return (
+        f"<details{'' if part.folded else ' open'}>"
+        f"<summary>{escaped(part.title)}<code>{_file(part)}</code></summary>\n"
+        f"<p>{escaped(part.note)}</p>\n{body}\n</details>"
+    )

@@ -1,0 +1,147 @@
+"""Finds and reads run folders. One that cannot be used becomes a problem to list, not an error."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from filmfed.errors import InputError
+from filmfed.experiments.run_folder import CONFIG, METRICS, RESULT, read_versioned
+from filmfed.privacy.audit import Audit
+from filmfed.privacy.guarantee import Guarantee
+
+SPLITS = ("test", "validation", "train")
+_SWEEPS = ("sweep", "fl-sweep")
+_NOT_SETTINGS = ("format_version", "command", "resolved", "versions")
+_DAMAGE = (AttributeError, KeyError, TypeError, ValueError, OSError)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Run:
+    """A finished run.
+
+    Attributes:
+      settings: Its flags, with the model type and image size as resolved.
+      numbers: Its results by name, such as "test.accuracy" or "attack.online.auc".
+      roc_curves: False and true positive rates, by form of attack.
+      metrics: A row a round, epoch or step, which the first column counts.
+    """
+
+    path: Path
+    command: str
+    settings: dict[str, Any]
+    dataset: str
+    population: int | None
+    guarantee: Guarantee | None
+    audit: Audit | None
+    numbers: dict[str, float]
+    ap_by_label: dict[str, float]
+    roc_curves: dict[str, pd.DataFrame]
+    metrics: pd.DataFrame
+
+
+def read_runs(folders: Iterable[str]) -> tuple[list[Run], dict[Path, str]]:
+    """The finished runs under the folders, and the cause of each problem by folder."""
+    runs: list[Run] = []
+    problems: dict[Path, str] = {}
+    failures: dict[Path, str] = {}
+    for path in _search(folders):
+        try:
+            config = read_versioned(path / CONFIG)
+            if not (path / RESULT).exists():
+                problems[path] = "Unfinished: it has no result. The same command resumes it."
+            elif config["command"] in _SWEEPS:
+                failures |= _failures(path)
+            else:
+                runs.append(_read_run(path, config, problems))
+        except InputError as error:
+            problems[path] = str(error)
+        except _DAMAGE as error:
+            problems[path] = f"Damaged ({type(error).__name__}: {error})."
+    finished = {run.path for run in runs}
+    return runs, problems | {path: why for path, why in failures.items() if path not in finished}
+
+
+def _search(folders: Iterable[str]) -> Iterator[Path]:
+    seen: set[str] = set()
+    for folder in map(os.path.expanduser, folders):
+        if not os.path.isdir(folder):
+            raise InputError(f"--runs={folder} is not a folder.")
+        for path, children, files in os.walk(folder, followlinks=True):
+            if (real := os.path.realpath(path)) in seen:
+                children.clear()
+                continue
+            seen.add(real)
+            children[:] = sorted(name for name in children if not name.startswith("."))
+            if CONFIG in files or RESULT in files:
+                yield Path(path)
+
+
+def _failures(sweep: Path) -> dict[Path, str]:
+    """A sweep records folders as they were named from where it ran, and may have moved since."""
+    points = read_versioned(sweep / RESULT)["runs"]
+    return {
+        sweep / Path(point["output_dir"]).name: f"Failed: {point['error']}"
+        for point in points
+        if "error" in point
+    }
+
+
+def _read_run(path: Path, config: dict[str, Any], problems: dict[Path, str]) -> Run:
+    result, resolved = read_versioned(path / RESULT), config["resolved"]
+    settings = {name: value for name, value in config.items() if name not in _NOT_SETTINGS}
+    settings |= {name: resolved.get(name) for name in ("model_type", "image_size")}
+    if result.get("rounds") and result["rounds"] < settings["total_rounds"]:
+        raise InputError("Unfinished: its result is from before it was extended.")
+    privacy, audit = result.get("privacy"), result.get("audit")
+    precisions = (result.get("test") or {}).get("per_class_ap") or {}
+    if isinstance(precisions, list):
+        precisions = dict(zip(resolved["class_names"], precisions, strict=True))
+    if any(isinstance((result.get(split) or {}).get("accuracy"), str) for split in SPLITS):
+        raise ValueError("its accuracy is not a number")
+    return Run(
+        path=path,
+        command=str(config["command"]),
+        settings=settings,
+        dataset=str(resolved.get("dataset") or "unnamed"),
+        population=resolved.get("population") and int(resolved["population"]),
+        guarantee=privacy and _checked(Guarantee.from_dict(privacy)),
+        audit=audit and Audit(**{**audit, "stated_epsilon": float(audit["stated_epsilon"])}),
+        numbers=dict(_numbers(result)),
+        ap_by_label={name: float(ap) for name, ap in precisions.items() if ap is not None},
+        roc_curves={
+            form: pd.DataFrame(outcome["roc"], dtype=float)[["fpr", "tpr"]]
+            for form, outcome in (result.get("attack") or {}).items()
+            if isinstance(outcome, dict)
+        },
+        metrics=_read_metrics(path, problems),
+    )
+
+
+def _checked(guarantee: Guarantee) -> Guarantee:
+    sizes = (guarantee.epsilon, guarantee.noise_multiplier, guarantee.steps)
+    if not (min(sizes) >= 0 and 0 <= guarantee.sampling_rate <= 1 and 0 < guarantee.delta < 1):
+        raise ValueError("its guarantee is out of range")
+    return guarantee
+
+
+def _numbers(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from _numbers(value, f"{prefix}{name}.")
+        elif isinstance(value, int | float) and math.isfinite(value):
+            yield prefix + name, value
+
+
+def _read_metrics(path: Path, problems: dict[Path, str]) -> pd.DataFrame:
+    try:
+        return pd.read_csv(path / METRICS, dtype=float, float_precision="round_trip")
+    except (FileNotFoundError, pd.errors.EmptyDataError):  # A run without steps.
+        return pd.DataFrame()
+    except _DAMAGE as error:
+        problems[path] = f"Its result counts, but it has no curves: {METRICS} is damaged ({error})."
+        return pd.DataFrame()

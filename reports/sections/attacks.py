@@ -1,0 +1,72 @@
+"""Membership inference: what attacks achieved, beside what (ε, δ) allows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from filmfed.reports.charts import Chart, Lines
+from filmfed.reports.pooling import contenders, estimate
+from filmfed.reports.sections.overview import NAME
+from filmfed.reports.tables import Table
+
+ATTACK_SCORES = {
+    **{f"tpr_at_{rate}": f"tpr_at_fpr.{rate}" for rate in ("0.001", "0.01", "0.1")},
+    "auc": "auc",
+    "advantage": "advantage",
+}
+_RATES = np.logspace(-4, 0, 161)
+
+
+def highest_tpr(fpr: np.ndarray, epsilon: float, delta: float) -> np.ndarray:
+    """No test of membership in an (ε, δ)-private model does better."""
+    growth = np.exp(min(epsilon, 700.0))
+    return np.minimum(1, np.minimum(growth * fpr + delta, 1 - (1 - delta - fpr) / growth))
+
+
+def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
+    rows, curves = [], []
+    for row in contenders(settings, "attack").itertuples():
+        for form in row.runs[0].roc_curves:
+            names = {name: getattr(row, name) for name in (*NAME, "epsilon", "delta")}
+            rows.append({**names, "attack": form.replace("_", " ")})
+            for column, name in ATTACK_SCORES.items():
+                rows[-1] |= estimate(column, row.runs, f"attack.{form}.{name}")
+            curves.append(_roc(row, form).assign(**rows[-1], privacy=row.privacy))
+    if not rows:
+        return
+    yield Table(
+        "attacks",
+        "Attack results",
+        pd.DataFrame(rows),
+        "ε is that of one shadow model. Members are the positives.",
+        tuple(ATTACK_SCORES),
+    )
+    yield from Lines(
+        name="roc",
+        title="ROC curves",
+        note="Means over seeds. A dashed line is the most that (ε, δ) allows, and the grey "
+        "diagonal is chance.",
+        x_label="False positive rate",
+        y_label="True positive rate",
+        panels=[*NAME[1:], "attack"],
+        series=["privacy"],
+        log="xy",
+        dense=True,
+        decorate=_frame_with_chance,
+    ).charts(pd.concat(curves, ignore_index=True))
+
+
+def _roc(row: Any, form: str) -> pd.DataFrame:
+    curves = [run.roc_curves[form] for run in row.runs if len(run.roc_curves.get(form, ()))]
+    found = pd.DataFrame([np.interp(_RATES, curve.fpr, curve.tpr) for curve in curves]).mean()
+    bound = highest_tpr(_RATES, row.epsilon, row.delta)  # NaN without privacy, which has no δ.
+    return pd.DataFrame({"x": _RATES, "dashed": bound}).assign(y=found)
+
+
+def _frame_with_chance(axes: Axes) -> None:
+    ends = (_RATES[0], 1.05)
+    axes.plot(ends, ends, color="grey", linewidth=0.7)
+    axes.set(xlim=ends, ylim=ends)

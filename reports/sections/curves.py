@@ -1,0 +1,93 @@
+"""Scores, loss, clip norm and ε as training goes on."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from filmfed.reports.charts import Chart, Lines, labels
+from filmfed.reports.pooling import contenders
+from filmfed.reports.runs import Run
+
+_PANELS = {
+    "validation_accuracy": "Validation accuracy (%)",
+    "validation_macro_ap": "Validation macro AP (%)",
+    "test_accuracy": "Test accuracy (%)",
+    "train_loss": "Training loss",
+    "clip": "Clip norm",
+    "epsilon": "True ε so far (upper bound)",
+}
+_SETTINGS_A_CHART = 10  # As many as there are colours.
+_OPEN_CHARTS = 3
+_NOTE = "Lines are means over seeds, and bands span the lowest and the highest seed."
+
+
+def _over_seeds(runs: list[Run], column: str) -> pd.DataFrame:
+    """Indexed by round, epoch or step."""
+    curves = [
+        run.metrics.set_index(run.metrics.columns[0])[column].dropna()
+        for run in runs
+        if column in run.metrics.columns[1:]
+    ]
+    if not curves:
+        return pd.DataFrame(columns=["y", "low", "high"], dtype=float)
+    points = pd.concat(curves) * (100 if column.startswith(("validation", "test")) else 1)
+    summary = points.groupby(level=0).agg(y="mean", low="min", high="max")
+    return summary.assign(y=summary.high) if column == "epsilon" else summary
+
+
+def parts(settings: pd.DataFrame) -> Iterator[Chart]:
+    units = [next(iter(runs[0].metrics), None) for runs in settings.runs]
+    names = labels(settings, ["setting", "adaptation", "method", "shots", "privacy", "variant"])
+    groups = settings.assign(unit=units, line=names).groupby(
+        ["command", "dataset", "backbone", "unit"]
+    )
+    chunks = [
+        (key, group[start : start + _SETTINGS_A_CHART])
+        for key, group in groups
+        for start in range(0, len(group), _SETTINGS_A_CHART)
+    ]
+    for index, ((*subject, unit), chunk) in enumerate(chunks):
+        curves = [
+            curve.assign(x=curve.index, line=row.line, panel=title)
+            for column, title in _PANELS.items()
+            for row in chunk.itertuples()
+            if len(curve := _over_seeds(row.runs, column))
+        ]
+        yield from Lines(
+            name=f"learning_curves_{index + 1}",
+            title=f"{', '.join(subject)}: {chunk.setting.iloc[0]} onward",
+            note=_NOTE,
+            x_label=unit.capitalize(),
+            panels=["panel"],
+            series=["line"],
+            dense=True,
+            folded=index >= _OPEN_CHARTS,
+        ).charts(pd.concat(curves, ignore_index=True) if curves else pd.DataFrame())
+
+
+def probe_parts(settings: pd.DataFrame) -> Iterator[Chart]:
+    curves = [
+        _over_seeds(row.runs, "test_accuracy").assign(
+            x=_over_seeds(row.runs, "epsilon").y,
+            **{name: getattr(row, name) for name in ("dataset", "shots", "backbone", "method")},
+            run=f"run to {row.privacy}",
+        )
+        for row in contenders(settings, "probe").itertuples()
+        if row.privacy != "not private"
+    ]
+    points = pd.concat(curves, ignore_index=True) if curves else pd.DataFrame()
+    for split, other, name in (
+        ("backbone", "method", "method"),
+        ("method", "backbone", "extractor"),
+    ):
+        if len(points) and (name == "method" or points.backbone.nunique() > 1):
+            yield from Lines(
+                name=f"probes_by_{name}",
+                title=f"Accuracy against ε after each epoch, by {name}",
+                note=_NOTE,
+                x_label="ε so far (upper bound)",
+                y_label="Test accuracy (%)",
+                panels=["dataset", "shots", split],
+                series=[other, "run"],
+                dense=True,
+            ).charts(points)

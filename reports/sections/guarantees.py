@@ -1,0 +1,70 @@
+"""What each private setting guarantees, and what audits found."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from filmfed.console import progress_bar
+from filmfed.privacy.guarantee import statement
+from filmfed.reports.pooling import weakest
+from filmfed.reports.restated import restate
+from filmfed.reports.sections.overview import NAME
+from filmfed.reports.tables import Table
+
+
+def parts(settings: pd.DataFrame) -> Iterator[Table]:
+    private = settings[settings.delta.notna()]
+    rows, statements = [], []
+    with progress_bar("Restating ε", len(private), "setting", delay=2) as bar:
+        for row in private.itertuples():
+            guarantees = [run.guarantee for run in row.runs]
+            restated = [restate(guarantee) for guarantee in guarantees]
+            is_seeded = any(guarantee.noise_seeded for guarantee in guarantees)
+            remarks = dict.fromkeys(each.why_blank for each in restated if each.why_blank)
+            rows.append(
+                {
+                    **{name: getattr(row, name) for name in (*NAME, "epsilon", "delta")},
+                    "unit": guarantees[0].unit,
+                    "accountant": guarantees[0].accountant.upper(),
+                    "restated_epsilon_rdp": np.max([each.rdp for each in restated]),
+                    "restated_epsilon_pld": np.max([each.pld for each in restated]),
+                    "why_blank": " ".join(remarks),
+                    "warning": "Void against whoever knows --noise_seed." if is_seeded else "",
+                }
+            )
+            text = statement(weakest(row.runs).guarantee).replace("\n  ", " ")
+            statements.append({"setting": row.setting, "statement": text})
+            bar.update()
+    yield Table(
+        "guarantees",
+        "ε as stated, and at δ = 1e-5",
+        pd.DataFrame(rows),
+        "Each ε is the largest among a setting's runs, and covers one run: runs on the same data "
+        "add up, and choosing among them is not charged.",
+    )
+    yield Table("statements", "Privacy statements in full", pd.DataFrame(statements), folded=True)
+    yield _audits(settings)
+
+
+def _audits(settings: pd.DataFrame) -> Table:
+    rows = [
+        {
+            "setting": row.setting,
+            "folder": str(run.path),
+            "verdict": run.audit.verdict,
+            "epsilon": run.audit.stated_epsilon,
+            "delta": run.audit.delta,
+            "lower_bound": math.floor(100 * run.audit.epsilon_lower_bound) / 100,
+            "most_showable": run.audit.most_showable,
+            "canaries": run.audit.canaries,
+            "guesses": run.audit.guesses,
+            "correct": run.audit.correct,
+        }
+        for row in settings.itertuples()
+        for run in row.runs
+        if run.audit
+    ]
+    note = "Each bound holds at 95% confidence. An audit can refute a guarantee, but not prove one."
+    return Table("audits", "Audits", pd.DataFrame(rows), note)

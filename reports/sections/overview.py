@@ -1,0 +1,111 @@
+"""Every setting's scores, and accuracy against ε."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from filmfed.reports.charts import Chart, Lines, labels
+from filmfed.reports.pooling import contenders, effective, estimate, spelled, values
+from filmfed.reports.runs import SPLITS
+from filmfed.reports.tables import Table
+
+NAME = ["setting", "dataset", "backbone", "adaptation", "method", "shots"]
+PRIVACY = ["epsilon", "delta", "hypothetical_epsilon"]
+RANGE_NOTE = "Points are means over seeds, and bars span the lowest and the highest seed."
+_MULTI_LABEL = tuple(
+    f"{average}_{name}"
+    for name in ("precision", "recall", "f1", "ap")
+    for average in ("macro", "micro")
+)
+
+
+def scored_points(settings: pd.DataFrame) -> pd.DataFrame:
+    """With the columns that draw test scores, in percent."""
+    scores = [
+        100 * np.array(values(row.runs, f"test.{row.metric}")) for row in settings.itertuples()
+    ]
+    return settings.assign(
+        y=100 * settings.test,
+        low=[each.min() for each in scores],
+        high=[each.max() for each in scores],
+        measure="test " + settings.metric.str.replace("_ap", " AP"),
+    )
+
+
+def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
+    scores = [column for split in SPLITS for column in (split, f"{split}_interval")]
+    rivalry = settings.choice.map(
+        {"only": "", "best": "best on validation", "beaten": "beaten", "open": "undecided"}
+    )
+    columns = ["setting", "command", *NAME[1:], *PRIVACY, "seeds", "metric", *scores]
+    yield Table(
+        "results",
+        "Scores",
+        settings[columns].assign(choice=rivalry, variant=settings.variant),
+        "A setting pools the runs that differ only in their seed; ± is Student's 95% interval. "
+        "Among variants, the best is chosen on validation scores, and the figures leave out those "
+        "that it beats. Variants without validation scores stay undecided.",
+        SPLITS,
+    )
+    yield from _against_epsilon(contenders(settings, "fl-train", "train", "probe"))
+    yield from _multi_label(settings[settings.metric == "macro_ap"])
+
+
+def _against_epsilon(settings: pd.DataFrame) -> Iterator[Chart]:
+    points = scored_points(settings).assign(x=settings.level)
+    panels = ["command", "dataset", "shots", "measure"]
+    worth_drawing = points.groupby(labels(points, panels)).filter(
+        lambda panel: len(panel) > 1 and np.isfinite(panel.x).any()
+    )
+    yield from Lines(
+        name="accuracy_against_epsilon",
+        title="Accuracy against ε",
+        note=f"{RANGE_NOTE} A dotted line is the same model without privacy.",
+        x_label="True ε of the trained model",
+        y_label="%",
+        panels=panels,
+        series=["backbone", "adaptation", "method"],
+        log="x",
+    ).charts(worth_drawing)
+
+
+def _multi_label(settings: pd.DataFrame) -> Iterator[Table]:
+    scores, by_label = [], []
+    for row in settings.itertuples():
+        scores.append({name: getattr(row, name) for name in (*NAME, "epsilon")})
+        for name in _MULTI_LABEL:
+            scores[-1] |= estimate(name, row.runs, f"test.{name}")
+        means = pd.DataFrame([run.ap_by_label for run in row.runs]).mean()
+        by_label += [(row.setting, label, ap) for label, ap in means.items()]
+    yield Table("multi_label", "Multi-label test scores", pd.DataFrame(scores), "", _MULTI_LABEL)
+    yield Table(
+        "labels",
+        "Average precision of each label",
+        pd.DataFrame(by_label, columns=["setting", "label", "average_precision"]),
+        fractions=("average_precision",),
+        folded=True,
+    )
+
+
+def provenance(settings: pd.DataFrame) -> Iterator[Table]:
+    runs = [
+        {
+            "setting": row.setting,
+            "folder": str(run.path),
+            "seed": run.settings.get("seed"),
+            "epsilon": run.guarantee.epsilon if run.guarantee else np.inf,
+            **{split: run.numbers.get(f"{split}.{row.metric}", np.nan) for split in SPLITS},
+            **{
+                name: run.numbers.get(name, np.nan)
+                for name in ("seconds_per_round", "examples_per_second", "peak_rss_mb")
+            },
+        }
+        for row in settings.itertuples()
+        for run in row.runs
+    ]
+    yield Table("runs", "Each run", pd.DataFrame(runs), fractions=SPLITS, folded=True)
+    flags = [spelled(effective(runs[0])) for runs in settings.runs]
+    yield Table(
+        "flags", "Each setting's flags", settings[["setting"]].assign(flags=flags), folded=True
+    )

@@ -1,0 +1,136 @@
+"""Centralized few-shot learning: section 4 of the few-shot paper, from the user's runs."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import pandas as pd
+
+from filmfed.reports import few_shot
+from filmfed.reports.charts import Chart, Lines, heat_map, labels
+from filmfed.reports.few_shot import MODEL
+from filmfed.reports.pooling import contenders, privacy_label
+from filmfed.reports.published import papers
+from filmfed.reports.sections.overview import RANGE_NOTE, scored_points
+from filmfed.reports.tables import Table
+
+_DECIDED = "Undecided variants are left out."
+
+
+def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
+    points = scored_points(contenders(settings, "train").dropna(subset="test"))
+    if points.empty:
+        return
+    yield from _against_shots(points.sort_values([*MODEL, "level"]))
+    decided = points[points.choice != "open"]
+    yield _table(
+        "shot_multipliers",
+        "Shot multiplier",
+        few_shot.shot_multipliers(decided.assign(test=decided.test_median)),
+        "The shots that a private model needs to match a reference without privacy, and their "
+        "ratio to the reference's. Medians over seeds are interpolated between the shots that ran.",
+    )
+    difficulties = few_shot.transfer_difficulties(decided)
+    yield from _transfer_difficulty(decided, difficulties)
+    yield from _film_minus_head(decided, difficulties)
+    yield _vtab(decided)
+
+
+def _against_shots(points: pd.DataFrame) -> Iterator[Chart]:
+    is_curve = points.groupby(MODEL).shots.transform("nunique") > 1
+    curves = points[is_curve].assign(x=points.shots[is_curve])
+    lines = Lines(
+        name="accuracy_against_shots",
+        title="Accuracy against shots and ε",
+        note=RANGE_NOTE,
+        x_label="Examples a class",
+        y_label="Test (%)",
+        panels=MODEL,
+        series=["privacy"],
+        log="x",
+    )
+    yield from lines.charts(curves)
+    yield from dataclasses.replace(
+        lines,
+        name="train_and_test_against_shots",
+        title="Train (dashed) and test accuracy against shots",
+        y_label="%",
+    ).charts(curves.assign(dashed=100 * curves.train).dropna(subset="train"))
+    yield from Lines(
+        name="train_against_test",
+        title="Train against test accuracy",
+        note="A point for each data set and number of shots. The further it lies under the "
+        "diagonal, the more its model overfits.",
+        x_label="Train (%)",
+        y_label="Test (%)",
+        panels=MODEL[1:],
+        series=["privacy"],
+        joined=False,
+        decorate=lambda axes: axes.axline((50, 50), slope=1, color="grey", linewidth=0.7),
+    ).charts(points.assign(x=100 * points.train))
+
+
+def _table(name: str, title: str, frame: pd.DataFrame, note: str, *fractions: str) -> Table:
+    frame = frame.rename(columns={"level": "epsilon"})
+    return Table(name, title, frame, f"{note} {_DECIDED}", fractions)
+
+
+def _transfer_difficulty(points: pd.DataFrame, known: pd.DataFrame) -> Iterator[Table | Chart]:
+    is_as_published = (known.backbone == "vitb16") & (
+        known.shots.fillna(0) == known.dataset.map({"cifar10": 100}).fillna(0)
+    )
+    published = known.dataset.map(papers.transfer_difficulties()).where(is_as_published)
+    yield _table(
+        "transfer_difficulty",
+        "Transfer difficulty",
+        known.assign(published=published),
+        "100 (All − Head) / All, without privacy. Published figures, for ViT-B on 1,000 examples, "
+        f"are from Table 1 of “{papers.FEW_SHOT}”.",
+        "all",
+        "head",
+    )
+    panels = [*MODEL[1:], "shots"]
+    placed = _with_difficulty(points, known).dropna(subset="difficulty").sort_values("level")
+    placed = placed.groupby(labels(placed, panels)).filter(lambda each: each.dataset.nunique() > 1)
+    yield from Lines(
+        name="accuracy_against_transfer_difficulty",
+        title="Accuracy against transfer difficulty",
+        note=RANGE_NOTE,
+        x_label="Transfer difficulty",
+        y_label="Test (%)",
+        panels=panels,
+        series=["privacy"],
+    ).charts(placed.assign(x=placed.difficulty, tag=placed.dataset.where(placed.delta.isna(), "")))
+
+
+def _with_difficulty(frame: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
+    means = known.groupby(["dataset", "backbone", "shots"], dropna=False).difficulty.mean()
+    return frame.merge(means.reset_index(), how="left")
+
+
+def _film_minus_head(points: pd.DataFrame, known: pd.DataFrame) -> Iterator[Table | Chart]:
+    pairs = few_shot.film_minus_head(points)
+    note = "Test accuracy of FiLM minus that of Head, in points."
+    placed = _with_difficulty(pairs, known)
+    placed["difficulty"] = placed.groupby(["dataset", "backbone"]).difficulty.transform("mean")
+    placed = placed.sort_values(["difficulty", "dataset", "shots"])
+    for index, (model, group) in enumerate(placed.groupby(["backbone", "method"])):
+        rows = labels(group, ["dataset", "shots"])
+        cells = group.assign(row=rows).pivot(index="row", columns="level", values="film_minus_head")
+        yield heat_map(
+            f"film_minus_head_{index + 1}",
+            f"FiLM minus Head: {', '.join(filter(None, model))}",
+            100 * cells.loc[list(dict.fromkeys(rows))].rename(columns=privacy_label),
+            f"{note} Data sets are in order of transfer difficulty, where it is known.",
+        )
+    table = _table(
+        "film_minus_head", "FiLM minus Head", pairs, note, "film", "head", "film_minus_head"
+    )
+    yield dataclasses.replace(table, folded=True)
+
+
+def _vtab(points: pd.DataFrame) -> Table:
+    keys = ["backbone", "adaptation", "shots", "level", "group", "tasks"]
+    published = few_shot.vtab_means(papers.accuracies()).rename(columns={"test": "published"})
+    means = few_shot.vtab_means(points).merge(published[[*keys, "published"]], on=keys, how="left")
+    note = "Where no task is missing, the mean of the few-shot paper's figures stands beside ours."
+    return _table("vtab", "VTAB-1k means", means, note, "test", "published")

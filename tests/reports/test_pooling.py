@@ -1,0 +1,71 @@
+import shutil
+
+import pytest
+
+from filmfed.reports.pooling import contenders, pool
+from filmfed.reports.runs import read_runs
+from tests.reports.folders import guarantee, write_run
+
+
+def pooled(root):
+    return pool(*read_runs([str(root)]))
+
+
+def test_seeds_pool_with_students_interval(tmp_path):
+    for seed, test in enumerate([0.4, 0.5, 0.6]):
+        write_run(tmp_path / str(seed), seed=seed, test=test, workers=seed)
+    (row,) = pooled(tmp_path).itertuples()
+    assert (row.seeds, row.test) == (3, pytest.approx(0.5))
+    assert row.test_interval == pytest.approx(4.3027 * 0.1 / 3**0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"client_learning_rate": 0.2},
+        {"a_flag_of_a_later_version": True},
+        {"data_path": "other/toy.npz"},
+        {"resolved": {"population": 7}},
+        {"privacy": guarantee(11.0)},  # As when a finished run was extended.
+    ],
+)
+def test_runs_that_differ_in_more_than_the_seed_do_not_pool(tmp_path, other):
+    flags = {"epsilon": 8, "client_learning_rate": 0.1, "data_path": "toy.npz"}
+    write_run(tmp_path / "a", **flags)
+    write_run(tmp_path / "b", seed=1, **(flags | other))
+    assert list(pooled(tmp_path).seeds) == [1, 1]
+
+
+def test_a_pool_states_the_largest_epsilon_of_its_runs(tmp_path):
+    for seed, epsilon in enumerate([7.99, 7.995, 7.98]):
+        write_run(tmp_path / str(seed), seed=seed, epsilon=8, privacy=guarantee(epsilon))
+    assert list(pooled(tmp_path).epsilon) == [7.995]
+
+
+def test_a_copied_or_linked_folder_counts_once(tmp_path):
+    shutil.copytree(write_run(tmp_path / "a"), tmp_path / "b")
+    (tmp_path / "loop").symlink_to(tmp_path)
+    runs, problems = read_runs([str(tmp_path), str(tmp_path / "a")])
+    assert list(pool(runs, problems).seeds) == [1]
+    assert list(problems) == [tmp_path / "b"]
+
+
+def test_the_best_variant_is_chosen_on_validation_and_never_on_test(tmp_path):
+    write_run(tmp_path / "a", learning_rate=1, validation=0.3, test=0.9)
+    write_run(tmp_path / "b", learning_rate=2, validation=0.4, test=0.1)
+    assert list(contenders(pooled(tmp_path), "fl-train").test) == [0.1]
+
+
+@pytest.mark.parametrize("other", [{}, {"validation": 0.9, "privacy": guarantee(1.0, delta=0.1)}])
+def test_variants_without_a_fair_comparison_all_stay(tmp_path, other):
+    write_run(tmp_path / "a", method="sgd", epsilon=1, learning_rate=1, validation=0.3)
+    write_run(tmp_path / "b", method="sgd", epsilon=1, learning_rate=2, **other)
+    kept = contenders(pooled(tmp_path), "fl-train")
+    assert list(kept.method) == ["sgd (learning_rate=1)", "sgd (learning_rate=2)"]
+
+
+@pytest.mark.parametrize("other", [{"num_clients": 9}, {"restore_model_path": "mine"}])
+def test_other_data_or_weights_are_not_rivals(tmp_path, other):
+    write_run(tmp_path / "a", validation=0.3)
+    write_run(tmp_path / "b", validation=0.4, **other)
+    assert list(pooled(tmp_path).choice) == ["only", "only"]
