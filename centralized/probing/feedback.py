@@ -1,0 +1,81 @@
+"""DP-DFA (Ohana et al., 2021): a fixed random matrix carries the error to the hidden layer.
+
+With errors e clipped to τe, each layer's input clipped to τh, and a matrix of spectral norm β,
+an example contributes at most S = τe √((1 + τh²)(1 + β²)) to both layers together. S is the
+mechanism's clip norm, so every coordinate of both layers gets noise zS.
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from filmfed.backend import tf
+from filmfed.centralized.descent import Descent
+from filmfed.centralized.normalizers import flattened
+from filmfed.centralized.probing.config import ProbeConfig
+from filmfed.keys import generator
+from filmfed.models.classifier import Classifier
+from filmfed.models.gradients import Batch, Gradients, Tensors
+
+
+def feedback_matrix(classes: int, units: int, norm: float, seed: int) -> np.ndarray:
+    """Every singular value is `norm`, so that no direction of error falls short of the bound."""
+    drawn = generator(seed, "feedback").standard_normal((classes, units))
+    left, _, right = np.linalg.svd(drawn, full_matrices=False)
+    return (norm * left @ right).astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Feedback:
+    """Stands in for `Classifier.gradients`, for a head of two layers."""
+
+    matrix: np.ndarray
+    error_clip: float
+    activation_clip: float
+    sigmoid: bool
+
+    def __call__(self, classifier: Classifier, weights: Tensors, batch: Batch) -> Gradients:
+        def dense(layer: str, x: tf.Tensor) -> tf.Tensor:
+            return x @ weights[f"{layer}.weight"] + weights[f"{layer}.bias"][:, None]
+
+        extractor, labels = classifier.extractor, batch.by_group(batch.labels)
+        features = extractor.features(batch.inputs, {}) if extractor else batch.inputs
+        x = batch.by_group(flattened(classifier.normalization(tf.convert_to_tensor(features))))
+        hidden = tf.tanh(dense("hidden", x))
+        logits = dense("head", hidden)
+
+        several = classifier.multi_label
+        predicted = tf.sigmoid(logits) if several or self.sigmoid else tf.nn.softmax(logits)
+        wanted = tf.cast(labels, tf.float32) if several else tf.one_hot(labels, logits.shape[-1])
+        error = tf.clip_by_norm(predicted - wanted, self.error_clip, -1) * batch.filled()[..., None]
+        fed_back = error @ self.matrix * (1 - tf.square(hidden))
+        return Gradients(
+            loss=classifier.loss(labels, logits) * batch.filled(),
+            errors={
+                "hidden.weight": fed_back,
+                "hidden.bias": fed_back,
+                "head.weight": error,
+                "head.bias": error,
+            },
+            inputs={
+                "hidden.weight": tf.clip_by_norm(x, self.activation_clip, -1),
+                "head.weight": tf.clip_by_norm(hidden, self.activation_clip, -1),
+            },
+        )
+
+
+class FeedbackAlignment(Descent):
+    config: ProbeConfig
+
+    def gradients(self) -> Feedback:
+        config, model = self.config, self.classifier
+        gain = math.sqrt((1 + config.activation_clip**2) * (1 + config.feedback_norm**2))
+        return Feedback(
+            feedback_matrix(
+                model.num_classes, model.hidden_units, config.feedback_norm, config.seed
+            ),
+            error_clip=self.clip() / gain,
+            activation_clip=config.activation_clip,
+            sigmoid=config.feedback_output == "sigmoid",
+        )

@@ -1,0 +1,65 @@
+"""DP-SGLD (Wang et al., 2015): Langevin dynamics whose noise is that of the Gaussian mechanism.
+
+    w ← w − η [(N/B) Σ clip(gᵢ) + w / prior_deviation²] + √η ξ
+
+is DP-SGD at rate ηN and multiplier z = B / (N C √η). The plan fixes z, and the only noise is the
+mechanism's. So of η and the clip norm C one is chosen, and the other follows.
+"""
+
+import dataclasses
+import math
+from typing import Any
+
+from filmfed.backend import tf
+from filmfed.centralized.descent import Descent
+from filmfed.centralized.probing.config import ProbeConfig
+from filmfed.centralized.update_rules import UpdateRule
+from filmfed.models.gradients import Tensors
+
+
+@dataclasses.dataclass(frozen=True)
+class LangevinStep(UpdateRule):
+    """Predicts with the mean of the iterates after `burn_in` steps, which is free."""
+
+    step_size: float
+    population: int
+    prior_deviation: float
+    burn_in: int
+
+    def slots(self) -> tuple[str, ...]:
+        return ("average",)
+
+    def apply(
+        self, weight: tf.Tensor, slots: Tensors, gradient: tf.Tensor, step: tf.Tensor
+    ) -> tuple[tf.Tensor, Tensors]:
+        weight -= self.step_size * (self.population * gradient + weight / self.prior_deviation**2)
+        averaged = tf.maximum(step - self.burn_in, 1)
+        return weight, {"average": slots["average"] + (weight - slots["average"]) / averaged}
+
+    def estimate(self, weight: tf.Tensor, slots: Tensors) -> tf.Tensor:
+        return slots["average"]
+
+
+class Langevin(Descent):
+    config: ProbeConfig
+
+    @property
+    def _clip_times_root_step(self) -> float:
+        assert self.plan
+        return self.sampler.rate / self.plan.noise_multiplier
+
+    def clip(self) -> float:
+        if self.config.learning_rate:
+            return self._clip_times_root_step / math.sqrt(self.config.learning_rate)
+        return super().clip()
+
+    def rule(self) -> LangevinStep:
+        return LangevinStep(
+            step_size=(self._clip_times_root_step / self.clip()) ** 2,
+            population=self.sampler.population,
+            prior_deviation=self.config.prior_deviation,
+            burn_in=self.config.burn_in_epochs * self.steps_per_epoch,
+        )
+
+    def findings(self) -> dict[str, Any]:
+        return {"langevin": {"step_size": self.rule().step_size, "l2_norm_clip": self.clip()}}
