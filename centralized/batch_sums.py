@@ -28,13 +28,16 @@ class Sums(NamedTuple):
     non_finite: tf.Tensor
 
 
+Summing = Callable[[Tensors, Sequence[np.ndarray], int], Sums]
+
+
 class _Chunk(NamedTuple):
     first_model: int
     samples: list[np.ndarray]
 
 
 class BatchSums:
-    """Under XLA or not, it traces once a device."""
+    """A `Summing`. `gradients` may be any rule that treats each example alone."""
 
     def __init__(
         self,

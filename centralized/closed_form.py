@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 
@@ -15,7 +14,6 @@ from filmfed.centralized.private_sums import private_sum
 from filmfed.errors import InputError
 from filmfed.experiments.checkpoints import Arrays
 from filmfed.experiments.loop import Row
-from filmfed.models.inputs import Inputs
 from filmfed.models.store import Weights
 
 _WIDEST_SECOND_MOMENT = 8_192
@@ -43,10 +41,6 @@ class ClosedForm(Learner):
     def solve(self, noise: Sequence[float | None]) -> np.ndarray:
         """The head's kernel, given a multiplier for each of `one_off_shares`."""
 
-    @functools.cached_property
-    def features(self) -> Inputs:
-        return self.job.task.features(self.job.train)
-
     def unit(self, x: tf.Tensor) -> tf.Tensor:
         return tf.math.l2_normalize(flattened(self.classifier.normalization(x)), 1)
 
@@ -54,7 +48,7 @@ class ClosedForm(Learner):
         """[width, classes]. An example adds to one column, so all together have sensitivity 1."""
         classes = self.classifier.num_classes
         return private_sum(
-            self.features,
+            self.inputs,
             lambda x, labels: [self.unit(x), tf.one_hot(tf.cast(labels, tf.int32), classes)],
             noise_multiplier,
             self.job.secret.branch("class sums"),
@@ -100,7 +94,7 @@ class LeastSquares(ClosedForm):
 
     def solve(self, noise: Sequence[float | None]) -> np.ndarray:
         secret = self.job.secret.branch("second moment")
-        moment = private_sum(self.features, lambda x, _: [self.unit(x)] * 2, noise[1], secret)
+        moment = private_sum(self.inputs, lambda x, _: [self.unit(x)] * 2, noise[1], secret)
         values, vectors = np.linalg.eigh((moment + moment.T).astype(np.float64) / 2)
         # The noise alone has eigenvalues up to this, so none below it says anything.
         noise_edge = (noise[1] or 0) * math.sqrt(2 * len(values))

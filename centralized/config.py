@@ -116,6 +116,11 @@ class TuningSettings(Settings):
     charge_tuning: bool = setting(
         False, "Search the learning rate and clip norm inside ε, by RDP, and keep the best model."
     )
+    trial_distribution: str = setting(
+        "geometric",
+        "Of the secret number of charged trials. Logarithmic costs less, and is more often tiny.",
+        choices=("geometric", "logarithmic"),
+    )
     public_validation: bool = setting(
         False,
         "The validation split is not private, so charged trials are scored on it for nothing. "
@@ -164,8 +169,10 @@ class AttackConfig(WorkerSettings, CentralConfig):
 
     adaptation: str = setting("head", "What each model trains.", choices=("head", "film"))
     shadow_models: int = setting(
-        256, "One more is trained, and each is the target in turn.", at_least=1
+        256, "One more is trained, and each is the target in turn.", at_least=4
     )
-    min_fpr: float = setting(
-        0.001, "The lowest false-positive rate to report: 0.001, 0.01 or 0.1.", above=0, at_most=0.1
-    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.centring_share:
+            raise InputError("Shadow models share their features, so leave out --centring_share.")

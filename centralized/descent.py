@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from filmfed.centralized.batch_sums import BatchSums, GradientFunction
+from filmfed.centralized.batch_sums import BatchSums, GradientFunction, Summing
 from filmfed.centralized.dp_sgd import DpSgd, Outcome, State, state_from_arrays, state_to_arrays
 from filmfed.centralized.learner import Job, Learner
 from filmfed.centralized.mechanism import Mean, PlainMean, PrivateMean
@@ -45,7 +45,7 @@ class Descent(Learner):
         secret = self.job.secret.branch("steps")
         return PrivateMean(self.clip(), self.plan.noise_multiplier, self.sampler.size, secret)
 
-    def sums(self, inputs: Inputs, many_models: bool) -> BatchSums:
+    def sums(self, inputs: Inputs, many_models: bool) -> Summing:
         return BatchSums(
             self.classifier,
             inputs,
@@ -64,7 +64,7 @@ class Descent(Learner):
 
     @functools.cached_property
     def _optimizer(self) -> DpSgd:
-        return self.optimizer(self.job.task.inputs(self.job.train, training=True))
+        return self.optimizer(self.inputs)
 
     @functools.cached_property
     def _state(self) -> State:

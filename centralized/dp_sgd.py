@@ -1,13 +1,13 @@
 """The DP-SGD step, for one model or for many side by side."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.centralized.batch_sums import Sums
+from filmfed.centralized.batch_sums import Summing
 from filmfed.centralized.mechanism import Mean
 from filmfed.centralized.update_rules import UpdateRule
 from filmfed.models.devices import Placement
@@ -49,7 +49,7 @@ class DpSgd:
     def __init__(
         self,
         sampler: Sampler,
-        sums: Callable[[Tensors, Sequence[np.ndarray], int], Sums],
+        sums: Summing,
         mean: Mean,
         rule: UpdateRule,
         secret: Secret,

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from filmfed.centralized.config import CentralConfig
 from filmfed.centralized.normalizers import Centring, Normalizer
@@ -15,6 +15,7 @@ from filmfed.experiments.run_folder import RunFolder
 from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.few_shot import draw_examples, draw_shots
 from filmfed.models.classifier import Classifier, Normalization
+from filmfed.models.inputs import Inputs
 from filmfed.models.store import Weights
 from filmfed.models.task import Task
 from filmfed.privacy.guarantee import Guarantee
@@ -39,6 +40,7 @@ class Job:
       stated_noise: The multiplier that a resumed run began with.
       plan: Overrides the config's budget, when this is one trial among several that share it.
       findings: Further entries of the result.
+      notes: Further sentences of the privacy statement.
     """
 
     config: CentralConfig
@@ -50,6 +52,7 @@ class Job:
     stated_noise: float | None = None
     plan: Plan | None = None
     findings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, config: CentralConfig, task: Task, train: Split) -> "Job":
@@ -113,6 +116,11 @@ class Learner(abc.ABC):
     def load(self, arrays: Arrays, step: int) -> None: ...
 
     @functools.cached_property
+    def inputs(self) -> Inputs:
+        """Of the private examples. The first use fills the feature cache, if they need it."""
+        return self.job.task.inputs(self.job.train, training=True)
+
+    @functools.cached_property
     def plan(self) -> Plan | None:
         """None for a run without the mechanism."""
         job = self.job
@@ -158,7 +166,7 @@ class Learner(abc.ABC):
     def carry_out(self, run: RunFolder, annotate: Callable[[int], Row]) -> list[Row]:
         return run_steps(run, self, self.steps, "step", annotate)
 
-    def fit(self) -> "Learner":
+    def fit(self) -> Self:
         """Runs every step, and writes nothing."""
         for index in range(self.steps):
             self.step(index)

@@ -53,21 +53,23 @@ def run_method(
         task = Task(config, dataset, seed=config.seed, private=private)
         job = Job.of(settings, task, train)
         job = dataclasses.replace(job, stated_noise=run.resolved.get("noise_multiplier"))
-        facts = {"fixed": task.identity(train), **task.description(config)}
+        fixed, description = task.identity(train), task.description(config)
         if not private:
             log.warning(NOT_PRIVATE)
         if tune:
             method(job)  # Refuses what it cannot do before the folder is begun.
-            run.begin(**facts)
+            run.begin(fixed=fixed, **description)
             job = tune(job, run)
         learner = method(job)
         noise = learner.plan.noise_multiplier if learner.plan else None
-        run.begin(**facts, population=len(train), noise_multiplier=noise)
+        run.begin(
+            fixed=fixed | job.findings, **description, population=len(train), noise_multiplier=noise
+        )
         finished = run.result()
         if finished and finished["steps"] == learner.steps and (run.path / WEIGHTS).exists():
             return finished
 
-        log.info("Training on %d examples, on %s.", len(train), task.placement)
+        log.info("Training on %d examples, on %s.", len(learner.inputs), task.placement)
         scorer = _Scorer(learner)
         rows = learner.carry_out(run, _Annotator(learner, run, scorer, curves))
         save_trained(run.path, task, learner.classifier, learner.weights())
@@ -133,6 +135,7 @@ def _result(learner: Learner, run: RunFolder, scorer: _Scorer, rows: list[Row]) 
     guarantee = learner.guarantee(run.ledger.stretches(learner.steps))
     if guarantee and len(job.train) < len(job.task.dataset.train):
         guarantee = guarantee.noting(_DRAW_NOTE.format(len(job.train)))
+    guarantee = guarantee and guarantee.noting(*job.notes)
     if lost := sum(row.get("non_finite", 0) for row in rows):
         effect = "They counted as zero." if learner.plan else "Lower --learning_rate."
         log.warning("%d losses were not finite. %s", lost, effect)

@@ -14,6 +14,7 @@ from filmfed.models.inputs import Inputs
 from filmfed.models.metrics import score
 
 _Replica = TypeVar("_Replica")
+_Kept = TypeVar("_Kept")
 
 
 def lanes_of(
@@ -52,18 +53,37 @@ class Predictor:
         )
 
     def logits(self, weights: Mapping[str, Any], inputs: Inputs) -> np.ndarray:
-        tensors = {name: tf.convert_to_tensor(value) for name, value in weights.items()}
-
-        def predict(logits: Callable[..., tf.Tensor], positions: np.ndarray) -> np.ndarray:
-            padded = np.resize(positions, self._placement.padded(len(positions)))
-            return logits(tensors, inputs.read(padded)).numpy()[: len(positions)]
-
-        def attempt(size: int) -> np.ndarray:
-            chunks = np.split(np.arange(len(inputs)), range(size, len(inputs), size))
-            return np.concatenate(list(self._lanes.map(predict, chunks)))
-
-        return self._batch.fit(attempt)
+        return np.concatenate(self._by_chunk(weights, inputs, lambda logits, _: logits))
 
     def evaluate(self, weights: Mapping[str, Any], inputs: Inputs | None) -> dict[str, Any] | None:
         """None where there is no such split."""
-        return score(self.logits(weights, inputs), inputs.split.labels) if inputs else None
+        if not inputs:
+            return None
+        labels = inputs.split.labels
+        if labels.ndim == 2:
+            return score(self.logits(weights, inputs), labels)
+        # These scores are means, so a large split's logits need never be held at once.
+        parts = self._by_chunk(weights, inputs, lambda x, at: (len(at), score(x, labels[at])))
+        return {
+            name: sum(count * scores[name] for count, scores in parts) / len(labels)
+            for name in parts[0][1]
+        }
+
+    def _by_chunk(
+        self,
+        weights: Mapping[str, Any],
+        inputs: Inputs,
+        keep: Callable[[np.ndarray, np.ndarray], _Kept],
+    ) -> list[_Kept]:
+        """What `keep` makes of each chunk's logits and positions."""
+        tensors = {name: tf.convert_to_tensor(value) for name, value in weights.items()}
+
+        def predict(logits: Callable[..., tf.Tensor], positions: np.ndarray) -> _Kept:
+            padded = np.resize(positions, self._placement.padded(len(positions)))
+            return keep(logits(tensors, inputs.read(padded)).numpy()[: len(positions)], positions)
+
+        def attempt(size: int) -> list[_Kept]:
+            chunks = np.split(np.arange(len(inputs)), range(size, len(inputs), size))
+            return list(self._lanes.map(predict, chunks))
+
+        return self._batch.fit(attempt)
