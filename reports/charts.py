@@ -6,6 +6,7 @@ import io
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -19,7 +20,7 @@ from filmfed.reports.tables import printable
 
 _COLUMNS, _PANELS_A_CHART = 3, 9
 _MARKERS = "os^Dv<>PX*"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "svg.fonttype": "none",  # The browser has the glyphs that matplotlib's font lacks.
     "svg.hashsalt": "filmfed",
@@ -181,7 +182,7 @@ def heat_map(name: str, title: str, cells: pd.DataFrame, note: str) -> Chart:
 
 
 def _short(value: float, _: object) -> str:
-    return ticker.EngFormatter(sep="")(float(f"{value:.3g}")) if value >= 1000 else f"{value:g}"
+    return ticker.EngFormatter(sep="")(float(f"{value:.4g}")) if value >= 1000 else f"{value:g}"
 
 
 def _wrapped(text: str, width: int) -> str:

@@ -20,6 +20,7 @@ from filmfed.reports.runs import SPLITS, Run
 
 # Settings that agree in all of these answer the same question, and compete with each other.
 QUESTION = ["command", "dataset", "backbone", "adaptation", "method", "shots", "level"]
+TRAINING = ("fl-train", "train", "probe")  # Of attacks and audits, no variant is the best.
 _CALIBRATION_SLACK = 0.99
 
 
@@ -119,11 +120,7 @@ def _row(runs: list[Run]) -> dict[str, Any]:
         "dataset": first.dataset,
         "backbone": _with(str(flags["model_type"] or "own features"), altered),
         "adaptation": str(flags.get("adaptation") or "head"),
-        "method": ", ".join(
-            f"{flags[name]}{suffix}"
-            for name, suffix in (("algorithm", ""), ("method", ""), ("head", " head"))
-            if flags.get(name)
-        ),
+        "method": _method(flags),
         "shots": pd.to_numeric(flags.get("examples_per_class") or math.nan, errors="coerce"),
         "population": first.population,
         "level": level(first),
@@ -137,6 +134,15 @@ def _row(runs: list[Run]) -> dict[str, Any]:
     for split in SPLITS:
         row |= estimate(split, runs, f"{split}.{metric}")
     return row
+
+
+def _method(flags: dict[str, Any]) -> str:
+    words = (
+        flags.get("algorithm") or flags.get("method"),
+        flags.get("head") and f"{flags['head']} head",
+        flags.get("private_normalization") and "private normalisation",
+    )
+    return ", ".join(str(word) for word in words if word)
 
 
 def spelled(flags: dict[str, Any]) -> str:
@@ -171,7 +177,7 @@ def _choose(settings: pd.DataFrame) -> pd.DataFrame:
             continue
         settings.loc[rivals.index, "variant"] = list(map(spelled, differences(rivals)))
         is_fair = len(rivals[["delta", "population"]].drop_duplicates()) == 1
-        if is_fair and rivals.validation.notna().all():
+        if is_fair and rivals.command.iloc[0] in TRAINING and rivals.validation.notna().all():
             settings.loc[rivals.index, "choice"] = "beaten"
             settings.loc[rivals.validation.idxmax(), "choice"] = "best"
         else:

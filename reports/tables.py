@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from filmfed.files import as_text_cell
 from filmfed.privacy.guarantee import rounded_up
 
 _MOST_ROWS_ON_THE_PAGE = 1000
-_FORMULA_STARTS = ("=", "+", "-", "@")
 _HEADINGS = {
     "epsilon": "True ε",
     "delta": "δ",
@@ -134,8 +134,7 @@ def _csv_cell(column: str, value: Any) -> str:
     if pd.isna(value):
         return ""
     if isinstance(value, str):
-        text = printable(value)
-        return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+        return as_text_cell(printable(value))
     if _is_bound(column):
         return rounded_up(float(value))
     return str(int(value)) if float(value).is_integer() else f"{value:.6g}"

@@ -157,7 +157,7 @@ def probe(row: Any, figures: pd.DataFrame) -> Matches:
             network,
             flags.get("method"),
             flags.get("head"),
-            flags.get("normalization") == "private",
+            bool(flags.get("private_normalization")),
         )
         theirs = (figure.model_type, figure.method, figure.head, figure.normalization == "private")
         is_same_block = pd.isna(figure.feature_block) or figure.feature_block == flags.get(

@@ -38,9 +38,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
         "without the backbone, which each client downloads once.",
         ("test",),
     )
-    if len(costs) < 2:
-        return
-    points = scored_points(costs)
+    points = scored_points(costs[costs.duplicated(["dataset", "level"], keep=False)])
     by_cost = [
         points.assign(x=points.parameters_per_client, cost="parameters a round"),
         points.assign(x=points.bytes_up + points.bytes_down, cost="bytes in all"),

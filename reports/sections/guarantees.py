@@ -10,7 +10,7 @@ from filmfed.console import progress_bar
 from filmfed.privacy.guarantee import statement
 from filmfed.reports.pooling import weakest
 from filmfed.reports.restated import restate
-from filmfed.reports.sections.overview import NAME
+from filmfed.reports.sections.overview import NAME, PRIVACY
 from filmfed.reports.tables import Table
 
 
@@ -25,7 +25,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Table]:
             remarks = dict.fromkeys(each.why_blank for each in restated if each.why_blank)
             rows.append(
                 {
-                    **{name: getattr(row, name) for name in (*NAME, "epsilon", "delta")},
+                    **{name: getattr(row, name) for name in (*NAME, *PRIVACY)},
                     "unit": guarantees[0].unit,
                     "accountant": guarantees[0].accountant.upper(),
                     "restated_epsilon_rdp": np.max([each.rdp for each in restated]),

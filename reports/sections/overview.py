@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from filmfed.reports.charts import Chart, Lines, labels
-from filmfed.reports.pooling import contenders, effective, estimate, spelled, values
+from filmfed.reports.pooling import TRAINING, contenders, effective, estimate, spelled, values
 from filmfed.reports.runs import SPLITS
 from filmfed.reports.tables import Table
 
@@ -36,19 +36,20 @@ def scored_points(settings: pd.DataFrame) -> pd.DataFrame:
 def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
     scores = [column for split in SPLITS for column in (split, f"{split}_interval")]
     rivalry = settings.choice.map(
-        {"only": "", "best": "best on validation", "beaten": "beaten", "open": "undecided"}
+        {"only": "", "best": "Best on validation: ", "beaten": "Beaten: ", "open": "Undecided: "}
     )
     columns = ["setting", "command", *NAME[1:], *PRIVACY, "seeds", "metric", *scores]
     yield Table(
         "results",
         "Scores",
-        settings[columns].assign(choice=rivalry, variant=settings.variant),
+        settings[columns].assign(variant=rivalry + settings.variant),
         "A setting pools the runs that differ only in their seed; ± is Student's 95% interval. "
         "Among variants, the best is chosen on validation scores, and the figures leave out those "
         "that it beats. Variants without validation scores stay undecided.",
         SPLITS,
+        remark="variant",
     )
-    yield from _against_epsilon(contenders(settings, "fl-train", "train", "probe"))
+    yield from _against_epsilon(contenders(settings, *TRAINING))
     yield from _multi_label(settings[settings.metric == "macro_ap"])
 
 

@@ -65,7 +65,7 @@ def _against_shots(points: pd.DataFrame) -> Iterator[Chart]:
         panels=MODEL[1:],
         series=["privacy"],
         joined=False,
-        decorate=lambda axes: axes.axline((50, 50), slope=1, color="grey", linewidth=0.7),
+        decorate=lambda axes: axes.axline((0, 0), slope=1, color="grey", linewidth=0.7),
     ).charts(points.assign(x=100 * points.train))
 
 

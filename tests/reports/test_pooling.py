@@ -69,3 +69,9 @@ def test_other_data_or_weights_are_not_rivals(tmp_path, other):
     write_run(tmp_path / "a", validation=0.3)
     write_run(tmp_path / "b", validation=0.4, **other)
     assert list(pooled(tmp_path).choice) == ["only", "only"]
+
+
+def test_no_attack_is_hidden_because_its_models_score_lower(tmp_path):
+    for rate in (1, 2):
+        write_run(tmp_path / str(rate), "attack", learning_rate=rate, validation=0.1 * rate)
+    assert len(contenders(pooled(tmp_path), "attack")) == 2
