@@ -19,7 +19,9 @@ class Piece:
     def __call__(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
         if not self.outputs:
             return []
-        return list(self._function(*tensors))
+        # The public call first tries a structured signature, and formats every tensor in the
+        # error that it then discards. That costs more than most pieces do.
+        return list(self._function._call_flat(list(tensors), self._function.captured_inputs))
 
     @property
     def input_specs(self) -> list[tf.TensorSpec]:

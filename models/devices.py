@@ -15,7 +15,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _MAX_CPU_LANES = 4
-_CPU_PIXELS_A_PASS = 48 * 64 * 64
+_CPU_PIXELS_A_PASS = 80 * 64 * 64
 _GPU_PIXELS_A_PASS = 128 * 224 * 224
 _FEATURE_NUMBERS_A_PASS = 2**21
 
