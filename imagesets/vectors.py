@@ -34,6 +34,9 @@ def read_records(path: Path, rows: np.ndarray, record: np.dtype, offset: int = 0
     buffer = np.zeros((len(rows), record.itemsize), np.uint8)
     with open(path, "rb", buffering=0) as file:
         descriptor = file.fileno()
+        if hasattr(os, "posix_fadvise"):  # Lets the disk fetch all the records at once.
+            for start in (offset + rows.astype(np.int64) * record.itemsize).tolist():
+                os.posix_fadvise(descriptor, start, record.itemsize, os.POSIX_FADV_WILLNEED)
         for target, row in zip(buffer, rows.tolist(), strict=True):
             os.preadv(descriptor, [target.data], offset + row * record.itemsize)
     return np.frombuffer(buffer, record, len(rows))
