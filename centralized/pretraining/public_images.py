@@ -8,9 +8,11 @@ import numpy as np
 from filmfed.centralized.pretraining.config import PretrainConfig
 from filmfed.centralized.pretraining.single_image import Crops, read_photo
 from filmfed.errors import InputError
+from filmfed.imagesets import tfds_sets
 from filmfed.imagesets.dataset import ArrayImages, Dataset, Images, Split
 from filmfed.imagesets.few_shot import draw_examples
 from filmfed.imagesets.loading import load_dataset, load_unlabelled
+from filmfed.imagesets.tfds_tasks import TASKS
 from filmfed.models.overlap import sketch
 
 _DEFAULT_CROPS = 50_000
@@ -66,10 +68,13 @@ def _training_split(
         if dataset.multi_label:
             raise InputError("--objective=supervised needs one label an image.")
         return dataset.train, dataset.class_names
-    if dataset is None and config.dataset_name:
-        dataset = load_dataset(config)
-    if dataset is None:
+    task = TASKS.get(config.dataset_name or "")
+    if dataset is None and not config.dataset_name:
         source, rows = load_unlabelled(str(config.data_path), download=config.download)
+    elif dataset is None and task and task.label is None:
+        folder = Path(config.data_path).expanduser() if config.data_path else None
+        source, rows = tfds_sets.read_unlabelled(folder, config, "train")
     else:
-        source, rows = dataset.train.source, dataset.train.rows
+        train = (dataset or load_dataset(config)).train
+        source, rows = train.source, train.rows
     return Split(source, rows, np.zeros(len(rows), np.int64)), ()

@@ -9,7 +9,7 @@ from filmfed.settings import Settings, setting
 
 METHOD_NAMES = ("dp_sgd", "dp_sgld", "dp_dfa", "pate", "prototypes", "least_squares")
 _DEFAULT_CLIP, _DEFAULT_LANGEVIN_CLIP = 0.1, 5.0
-_DEFAULT_STRIDE = 0.03  # The learning rate times the clip norm, for sgd.
+_DEFAULT_STRIDE = 0.06  # The learning rate times the clip norm, for sgd.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -41,8 +41,9 @@ def on_photo(tmp_path_factory):
     return config
 
 
-def test_contrastive_loss_falls(on_photo):
-    assert losses(on_photo.output_dir)[-1] < losses(on_photo.output_dir)[0] - 0.1
+def test_contrastive_loss_falls_below_that_of_guessing(on_photo):
+    first, *_, last = losses(on_photo.output_dir)
+    assert last < min(first, np.log(2 * on_photo.batch_size - 1) - 0.05)
 
 
 def test_the_run_folder_is_a_backbone_with_its_own_type_and_size(on_photo):
@@ -124,6 +125,7 @@ def test_supervised_fine_tuning_learns_the_labels(on_photo, tmp_path):
         ({"objective": "supervised"}, "needs labels"),
         ({"model_type": "dct"}, "no weights to learn"),
         ({"model_type": "hub"}, "frozen"),
+        ({"dataset_name": "pass", "data_path": "."}, "has not prepared pass"),
         ({"model_type": "harm_rn81"}, "Did you mean harm_rn18"),
         ({"dataset_name": "digits", "num_images": 10**6}, "Cannot draw"),
     ],
