@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.centralized.flat_function import FlatFunction
 from filmfed.centralized.mechanism import Mean
 from filmfed.keys import mix
 from filmfed.models.classifier import Classifier
@@ -72,8 +73,10 @@ class BatchSums:
         self._lanes = lanes_of(
             classifier,
             placement,
-            lambda replica: placement.compile(
-                functools.partial(chunk_sums, replica), [weights, classifier.batch_spec()]
+            lambda replica: FlatFunction(
+                placement,
+                functools.partial(chunk_sums, replica),
+                [weights, classifier.batch_spec()],
             ),
         )
 

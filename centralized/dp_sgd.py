@@ -8,6 +8,7 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.centralized.batch_sums import Summing
+from filmfed.centralized.flat_function import FlatFunction
 from filmfed.centralized.mechanism import Mean
 from filmfed.centralized.update_rules import UpdateRule
 from filmfed.models.devices import Placement
@@ -57,7 +58,7 @@ class DpSgd:
     ) -> None:
         self._sampler, self._sums, self._mean, self._rule = sampler, sums, mean, rule
         self._secret = secret
-        self._update = placement.compile(self._noise_and_update)
+        self._update = FlatFunction(placement, self._noise_and_update)
 
     def step(
         self, state: State, members: Sequence[np.ndarray], stream: int = 0

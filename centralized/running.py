@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -110,9 +111,9 @@ class _Annotator:
         plan, _ = self._learner.charged(self._run.ledger.stretches(0))
         if plan is None or not plan.noise_multiplier:
             return None
-        return (
-            Odometer(plan, max(1, plan.steps // self._stride)) if self._stride else Odometer(plan)
-        )
+        # Pricing ε takes as long as a hundred steps on features, so short runs do it less often.
+        stride = self._stride or max(100, plan.steps // 10)
+        return Odometer(plan, math.ceil(plan.steps / stride))
 
     def __call__(self, step: int) -> Row:
         row: Row = {}

@@ -43,7 +43,7 @@ class Sgd(UpdateRule):
 
 @dataclasses.dataclass(frozen=True)
 class Adam(UpdateRule):
-    """As Keras has it."""
+    """As Keras has it. The moments are kept without their factors of 1 - β, which saves work."""
 
     learning_rate: float
     beta_1: float = 0.9
@@ -51,13 +51,15 @@ class Adam(UpdateRule):
     epsilon: float = 1e-7
 
     def slots(self) -> tuple[str, ...]:
-        return ("mean", "square")
+        return ("first", "second")
 
     def apply(
         self, weight: tf.Tensor, slots: Tensors, gradient: tf.Tensor, step: tf.Tensor
     ) -> tuple[tf.Tensor, Tensors]:
-        mean = self.beta_1 * slots["mean"] + (1 - self.beta_1) * gradient
-        square = self.beta_2 * slots["square"] + (1 - self.beta_2) * tf.square(gradient)
+        first = self.beta_1 * slots["first"] + gradient
+        second = self.beta_2 * slots["second"] + tf.square(gradient)
         rate = self.learning_rate * tf.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
-        weight -= rate * mean / (tf.sqrt(square) + self.epsilon)
-        return weight, {"mean": mean, "square": square}
+        root = (1 - self.beta_2) ** 0.5
+        rate *= (1 - self.beta_1) / root
+        weight -= rate * first / (tf.sqrt(second) + self.epsilon / root)
+        return weight, {"first": first, "second": second}

@@ -11,6 +11,7 @@ import numpy as np
 
 from filmfed.backend import eager_mode, tf
 from filmfed.models import winograd
+from filmfed.models.group_norm import group_norm
 from filmfed.models.store import WeightSpec, WeightStore
 
 _NORM_EPSILON = 1e-5
@@ -154,9 +155,7 @@ class Layers:
 
     def group_norm(self, x: tf.Tensor, name: str, groups: int, *, film: bool = False) -> tf.Tensor:
         scale, offset = self._affine(x, name, film)
-        mean, variance = group_moments(x, groups)
-        scale = scale * tf.math.rsqrt(variance + _NORM_EPSILON)
-        return x * _across(scale, x) + _across(offset - scale * mean, x)
+        return group_norm(x, scale, offset, groups, _NORM_EPSILON)
 
     def layer_norm(
         self, x: tf.Tensor, name: str, epsilon: float, *, film: bool = False
@@ -182,20 +181,6 @@ def _across(values: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.reshape(values, [-1, *ones, x.shape[-1]]), x.dtype)
 
 
-def group_moments(x: tf.Tensor, groups: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each image's mean and variance over groups of channels, as [images, channels]."""
-    channels, x = x.shape[-1], tf.cast(x, tf.float32)
-    cells = tf.reshape(x, [-1, int(np.prod(x.shape[1:-1])), channels])
-
-    def pooled(values: tf.Tensor) -> tf.Tensor:
-        by_group = tf.reshape(tf.reduce_mean(values, 1), [-1, groups, channels // groups])
-        means = tf.reduce_mean(by_group, 2, keepdims=True)
-        return tf.reshape(tf.tile(means, [1, 1, channels // groups]), [-1, channels])
-
-    mean = pooled(cells)
-    return mean, tf.nn.relu(pooled(tf.square(cells)) - tf.square(mean))
-
-
 def pad(x: tf.Tensor, margin: int) -> tf.Tensor:
     return tf.pad(x, [[0, 0], [margin, margin], [margin, margin], [0, 0]])
 
@@ -210,6 +195,9 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
         patches = tf.reshape(tf.concat(shifts, -1), [-1, side * side, depth])
         y = tf.matmul(patches, tf.reshape(kernel, [-1, depth, filters]))
         return tf.reshape(y, [-1, side, side, filters])
+    if size == stride == 1:  # On small maps, oneDNN's matrix product beats its convolution.
+        y = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), tf.reshape(kernel, kernel.shape[2:]))
+        return tf.reshape(y, [-1, *x.shape[1:3], kernel.shape[-1]])
     if stride == 1:
         return tf.nn.conv2d(x, kernel, 1, "SAME")
     # Explicit padding inside the convolution would leave oneDNN's kernels.

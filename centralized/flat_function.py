@@ -1,0 +1,39 @@
+"""Compiled functions that are cheap to call."""
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from filmfed.backend import tf
+from filmfed.models.devices import Placement
+
+
+class FlatFunction:
+    """Passes its arguments as a flat list.
+
+    `tf.function` matches nested arguments against its signature on every call, which takes as
+    long as a step on features does. Without a signature, it traces once for each set of shapes.
+    """
+
+    def __init__(
+        self, placement: Placement, function: Callable[..., Any], signature: Any = None
+    ) -> None:
+        self._placement, self._function, self._signature = placement, function, signature
+        self._traced: dict[Hashable, Callable[..., Any]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, *arguments: Any) -> Any:
+        tensors = [tf.convert_to_tensor(each) for each in tf.nest.flatten(arguments)]
+        key = None if self._signature else tuple(each.shape for each in tensors)
+        with self._lock:
+            if key not in self._traced:
+                specs = [tf.TensorSpec(each.shape, each.dtype) for each in tensors]
+                signature = self._signature or tf.nest.pack_sequence_as(arguments, specs)
+                self._traced[key] = self._trace(signature)
+        return self._traced[key](*tensors)
+
+    def _trace(self, signature: Any) -> Callable[..., Any]:
+        def nested(*tensors: tf.Tensor) -> Any:
+            return self._function(*tf.nest.pack_sequence_as(signature, tensors))
+
+        return self._placement.compile(nested).get_concrete_function(*tf.nest.flatten(signature))

@@ -1,0 +1,64 @@
+"""Group normalisation, with its gradient written out.
+
+Automatic differentiation would pass over the feature map twice as often, in a much larger graph.
+"""
+
+import math
+from collections.abc import Callable
+
+from filmfed.backend import tf
+
+
+def group_moments(x: tf.Tensor, groups: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each image's mean and variance over groups of channels, as [images, channels]."""
+    cells = _cells(x)
+    mean = _pooled(tf.reduce_mean(cells, 1), groups)
+    return mean, tf.nn.relu(_pooled(tf.reduce_mean(tf.square(cells), 1), groups) - tf.square(mean))
+
+
+def group_norm(
+    x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, groups: int, epsilon: float
+) -> tf.Tensor:
+    """`scale` and `offset` are [channels] or [images, channels]."""
+
+    @tf.custom_gradient
+    def normalized(
+        cells: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor
+    ) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, ...]]]:
+        mean, variance = group_moments(cells, groups)
+        inverse = tf.math.rsqrt(variance + epsilon)
+        gain = scale * inverse
+
+        def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            of_offset = tf.reduce_sum(upstream, 1)
+            of_scale = (tf.reduce_sum(upstream * cells, 1) - mean * of_offset) * inverse
+            share = inverse / cells.shape[1]
+            slope = _pooled(scale * of_scale, groups) * share * inverse
+            shift = slope * mean - _pooled(scale * of_offset, groups) * share
+            of_cells = upstream * _spread(gain) - cells * _spread(slope) + _spread(shift)
+            return of_cells, _like(of_scale, scale), _like(of_offset, offset)
+
+        return cells * _spread(gain) + _spread(offset - gain * mean), backward
+
+    y = normalized(_cells(x), scale, offset)
+    return tf.reshape(tf.cast(y, x.dtype), [-1, *x.shape[1:]])
+
+
+def _cells(x: tf.Tensor) -> tf.Tensor:
+    """float32 [images, positions, channels]."""
+    return tf.reshape(tf.cast(x, tf.float32), [-1, math.prod(x.shape[1:-1]), x.shape[-1]])
+
+
+def _pooled(values: tf.Tensor, groups: int) -> tf.Tensor:
+    """Replaces each of [images, channels] by the mean of its group."""
+    channels = values.shape[-1]
+    means = tf.reduce_mean(tf.reshape(values, [-1, channels // groups]), 1, keepdims=True)
+    return tf.reshape(tf.tile(means, [1, channels // groups]), [-1, channels])
+
+
+def _spread(values: tf.Tensor) -> tf.Tensor:
+    return tf.expand_dims(values, 1)
+
+
+def _like(gradient: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    return gradient if weight.shape.rank == 2 else tf.reduce_sum(gradient, 0)
