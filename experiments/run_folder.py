@@ -167,7 +167,7 @@ class RunFolder:
         write_atomically(self.path / METRICS, text.getvalue())
 
     def finish(self, result: Mapping[str, Any]) -> dict[str, Any]:
-        whole = {"format_version": FORMAT_VERSION, **result, "peak_rss_mb": peak_rss_mb()}
+        whole = {"format_version": FORMAT_VERSION, "peak_rss_mb": peak_rss_mb(), **result}
         self.checkpoints.forget_secrets()
         write_atomically(self.path / RESULT, to_json(whole))
         log.info("The run is in %s", self.path)

@@ -90,7 +90,7 @@ def test_a_charged_search_writes_the_winner_alone_and_keeps_its_count(tmp_path, 
     assert privacy["tuning_charged"] and privacy["accountant"] == "rdp"
     spent = epsilon_of(search_event(winner.plan, 3, "geometric"), privacy["delta"], "rdp")
     assert winner.plan.epsilon() < 3 < 3.96 < privacy["epsilon"] == spent <= 4
-    assert result["examples_per_second"] is None
+    assert result["examples_per_second"] is result["peak_rss_mb"] is None
     assert "seconds" not in (tmp_path / "metrics.csv").read_text()
 
     (tmp_path / "result.json").unlink()
