@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.centralized.flat_function import FlatFunction
 from filmfed.centralized.mechanism import Mean
 from filmfed.keys import mix
 from filmfed.models.classifier import Classifier
 from filmfed.models.devices import Placement
+from filmfed.models.flat_function import FlatFunction
 from filmfed.models.gradients import Batch, Gradients, Tensors
 from filmfed.models.inputs import Inputs
 from filmfed.models.prediction import lanes_of, physical_batch

@@ -8,10 +8,10 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.centralized.batch_sums import Summing
-from filmfed.centralized.flat_function import FlatFunction
 from filmfed.centralized.mechanism import Mean
 from filmfed.centralized.update_rules import UpdateRule
 from filmfed.models.devices import Placement
+from filmfed.models.flat_function import FlatFunction
 from filmfed.models.gradients import Tensors
 from filmfed.models.store import Weights
 from filmfed.privacy.samplers import Sampler

@@ -81,7 +81,9 @@ class RunFolder:
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.ledger = Ledger.open(path / "ledger.json")
         self._stored = read_versioned(path / CONFIG) if (path / CONFIG).exists() else {}
-        self.resolved: dict[str, Any] = self._stored.get("resolved", {})
+        # A run that failed before its first result may begin anew, on mended data.
+        has_results = any(name != CONFIG and name[0] != "." for name in os.listdir(path))
+        self.resolved: dict[str, Any] = self._stored.get("resolved", {}) if has_results else {}
 
     def check_settings(self, may_grow: Collection[str]) -> None:
         if not self._stored:

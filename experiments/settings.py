@@ -31,6 +31,9 @@ class WorkerSettings(Settings):
         at_least=0,
         may_change=True,
     )
+    threads_per_worker: int | None = setting(
+        None, "Default: an equal share of the cores.", at_least=1, may_change=True
+    )
     ray_address: str | None = setting(None, "A Ray cluster to join.", may_change=True)
 
     @property

@@ -51,7 +51,7 @@ class Workers:
         resources = ray.cluster_resources()
         gpus = int(resources.get("GPU", 0))
         self.count = settings.workers or gpus or sum(node["Alive"] for node in ray.nodes())
-        self._threads = max(1, int(resources["CPU"]) // self.count)
+        self._threads = settings.threads_per_worker or max(1, int(resources["CPU"]) // self.count)
         self._options = {
             "num_cpus": 0,
             "num_gpus": 1 / -(-self.count // gpus) if gpus else 0,

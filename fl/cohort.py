@@ -2,55 +2,24 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.fl.client import local_step, local_weights
-from filmfed.fl.config import ClientSettings, FederatedConfig
+from filmfed.fl.config import FederatedConfig
+from filmfed.fl.local_steps import LocalSteps
 from filmfed.fl.schedule import Schedule, Step
 from filmfed.fl.summing import PartialSum, Summer
 from filmfed.imagesets.partition import Clients
 from filmfed.models.classifier import Classifier
 from filmfed.models.devices import Placement
-from filmfed.models.gradients import Batch, Gradients, Tensors
+from filmfed.models.gradients import Batch, Tensors
 from filmfed.models.inputs import Inputs
 from filmfed.models.prediction import lanes_of, physical_batch
 from filmfed.threads import map_ahead
 
 _UPDATE_NUMBERS_A_GROUP = 2**22
-
-
-class LocalSteps:
-    """The client's mathematics, compiled once for groups of any size."""
-
-    def __init__(
-        self, settings: ClientSettings, placement: Placement, classifier: Classifier
-    ) -> None:
-        batch = classifier.batch_spec()
-        clients = batch.layout.shape[0]
-        shapes = {name: value.shape for name, value in classifier.initial_weights().items()}
-        start = {name: tf.TensorSpec(shape) for name, shape in shapes.items()}
-        update = {name: tf.TensorSpec([clients, *shape]) for name, shape in shapes.items()}
-
-        def gradients(start: Tensors, batch: Batch, update: Tensors | None = None) -> Gradients:
-            return classifier.gradients(local_weights(start, update), batch)
-
-        def step(gradients: Gradients, counts: tf.Tensor, update: Tensors | None = None) -> Any:
-            losses = tf.reduce_sum(gradients.loss, 1)
-            return local_step(settings, update, gradients, counts), losses
-
-        self.gradients = placement.compile(gradients, [start, batch, update])
-        outputs = self.gradients.get_concrete_function().structured_outputs  # type: ignore[attr-defined]
-        factors = tf.nest.map_structure(lambda value: tf.TensorSpec(value.shape), outputs)
-        self.step = placement.compile(step, [factors, tf.TensorSpec([clients]), update])
-        # With no update yet, a head's clients share one matrix product and one pass over memory.
-        self.first_gradients = placement.compile(lambda s, b: gradients(s, b), [start, batch])
-        self.first_step = placement.compile(
-            lambda g, c: step(g, c), [factors, tf.TensorSpec([clients])]
-        )
 
 
 class CohortTrainer:
@@ -96,39 +65,28 @@ class CohortTrainer:
         batch_size: int,
     ) -> PartialSum:
         steps = self.schedule.steps(group, round_index)
-        load: Callable[[Step], Any] = functools.partial(self._load, batch_size=batch_size)
+        load = functools.partial(self._load, batch_size=batch_size)
         loaded = map_ahead(load, steps, threads=int(self._reads_images and len(steps) > 1))
         examples = self.schedule.examples[group].astype(np.float32)
         training = [len(step.counts) for step in steps] + [0]
         total, losses, update = self._summer.zero, np.zeros_like(examples), None
-        if self._reads_images:  # Spares a second trace of the backbone.
-            size = self._placement.padded(len(group))
-            update = {name: tf.zeros([size, *value.shape]) for name, value in weights.items()}
-        for index, (counts, batches) in enumerate(loaded):
-            if update is None:
-                parts = [local.first_gradients(weights, batch) for batch in batches]
-                update, loss = local.first_step(Gradients.joined(parts), counts)
-            else:
-                if update["head.bias"].shape[0] > len(counts):
-                    update = {name: value[: len(counts)] for name, value in update.items()}
-                parts = [local.gradients(weights, batch, update) for batch in batches]
-                update, loss = local.step(Gradients.joined(parts), counts, update)
+        for index, batches in enumerate(loaded):
+            update, loss = local(weights, batches, update)
             losses[: training[index]] += loss.numpy()[: training[index]]
             if finished := range(training[index + 1], training[index]):
                 total = self._summer.add(total, broadcast, update, examples, losses, finished)
         return total
 
-    def _load(self, step: Step, batch_size: int) -> tuple[np.ndarray, list[Batch]]:
+    def _load(self, step: Step, batch_size: int) -> list[Batch]:
         """A step is one batch, unless it is a single client's and too large for one."""
         inputs = self._inputs.read(step.positions, step.keys)
         labels = self._inputs.split.labels[step.positions]
         counts = np.zeros(self._placement.padded(len(step.counts)), np.int64)
         counts[: len(step.counts)] = step.counts
         if len(inputs) <= batch_size:
-            return counts.astype(np.float32), [Batch.of(inputs, labels, counts, self._placement)]
+            return [Batch.of(inputs, labels, counts, self._placement)]
         parts = np.array_split(np.arange(len(inputs)), -(-len(inputs) // batch_size))
-        batches = [
+        return [
             Batch.of(inputs[part], labels[part], np.array([len(part)]), self._placement)
             for part in parts
         ]
-        return counts.astype(np.float32), batches

@@ -1,4 +1,4 @@
-"""The federated round's server half, as a TFF computation: from clients' updates to the next state."""
+"""The server's half of a round, as a TFF computation: from clients' updates to the next state."""
 
 import collections
 from typing import Any, NamedTuple

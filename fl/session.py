@@ -133,7 +133,7 @@ class Session:
         return {name: value.numpy() for name, value in server.weights.items()}, rows
 
     def _tree_number(self) -> int:
-        """Without its state, DP-FTRL's tree cannot go on. A new one begins, and both are charged."""
+        """A tree cannot go on without its state. A new one begins, and both are charged."""
         checkpoint = self._run.restore()
         if checkpoint and not checkpoint.secrets:
             self._run.ledger.restart_at(checkpoint.step)
@@ -151,6 +151,9 @@ class Session:
         guarantee = self._plan and self._plan.guarantee(stretches, seeded=self._secret.is_seeded)
         if not guarantee:
             return None
+        if not config.rounds:  # So that the noise, rate and steps alone give this ε.
+            guarantee = dataclasses.replace(guarantee, steps=1, one_off_noise_multipliers=())
+            guarantee = guarantee.noting("That step is the closed-form head's three sums together.")
         aimed = (guarantee.hypothetical or guarantee).epsilon
         if config.epsilon and aimed > config.epsilon * 1.001:
             guarantee = guarantee.noting(

@@ -7,6 +7,7 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.fl.pieces import SummingPieces
+from filmfed.models.flat_function import FlatFunction
 
 PartialSum = list[tf.Tensor]
 
@@ -25,7 +26,7 @@ class Summer:
             columns,
             tf.TensorSpec([2], tf.int32),
         ]
-        self._add = tf.function(self._add_each, signature, autograph=False)
+        self._add = FlatFunction(None, self._add_each, signature)
 
     def _add_each(
         self,

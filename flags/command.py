@@ -130,9 +130,13 @@ class Command:
         return "\n".join(lines)
 
 
+def flag_usage(field: dataclasses.Field[Any]) -> str:
+    kind = value_type(field)
+    value = "|".join(field.metadata["choices"]) or {int: "N", float: "X"}.get(kind, "TEXT")
+    return f"--{field.name}" if kind is bool else f"--{field.name}={value}"
+
+
 def _flag_help(field: dataclasses.Field[Any], width: int) -> Iterator[str]:
-    kind, choices = value_type(field), field.metadata["choices"]
-    value = "|".join(choices) or {int: "N", float: "X"}.get(kind, "TEXT")
     default = "" if field.default in (None, ()) else f"  (default: {field.default})"
-    yield f"  --{field.name}{'' if kind is bool else '=' + value}{default}"
+    yield f"  {flag_usage(field)}{default}"
     yield from (f"      {line}" for line in textwrap.wrap(field.metadata["description"], width - 6))

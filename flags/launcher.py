@@ -1,6 +1,7 @@
 """The front door: `filmfed COMMAND --flags`."""
 
 import errno
+import gc
 import importlib
 import os
 import signal
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 
 import filmfed
 from filmfed.errors import InputError, suggestion
+from filmfed.flags.command import Command
 
 # Each is the module of the same name in this package.
 COMMANDS = {
@@ -37,6 +39,13 @@ def usage() -> str:
     )
 
 
+def command(name: str) -> Command:
+    if name not in COMMANDS:
+        hint = suggestion(name, COMMANDS) or " See --help."
+        raise InputError(f"There is no command {name!r}.{hint}")
+    return importlib.import_module(f"filmfed.flags.{name.replace('-', '_')}").COMMAND
+
+
 def run(arguments: Sequence[str]) -> int:
     """Runs one command line, and returns its exit status."""
     name = arguments[0] if arguments else "--help"
@@ -44,11 +53,7 @@ def run(arguments: Sequence[str]) -> int:
         if name in ("--help", "-h", "help", "--version"):
             print(filmfed.__version__ if name == "--version" else usage())
             return 0
-        if name not in COMMANDS:
-            hint = suggestion(name, COMMANDS) or " See --help."
-            raise InputError(f"There is no command {name!r}.{hint}")
-        module = importlib.import_module(f"filmfed.flags.{name.replace('-', '_')}")
-        return int(module.COMMAND.execute(name, COMMANDS[name], arguments[1:]))
+        return command(name).execute(name, COMMANDS[name], arguments[1:])
     except InputError as error:
         message = str(error)
     except BrokenPipeError:
@@ -66,6 +71,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Importing and tracing make millions of objects that all live on.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(run(sys.argv[1:]))
 

@@ -57,11 +57,14 @@ class KeyedGaussianSumQuery(GaussianSumQuery):
 
     def get_noised_result(self, sample_state: Any, global_state: KeyedState) -> tuple[Any, ...]:
         clip, stddev, draws = global_state
-        noised = []
-        for index, total in enumerate(tf.nest.flatten(sample_state)):
-            seed = self._key + tf.stack([np.int64(index), draws])
-            noise = tf.random.stateless_normal(tf.shape(total), seed, alg="philox")
-            noised.append(total + stddev * noise)
+        totals = [tf.convert_to_tensor(total) for total in tf.nest.flatten(sample_state)]
+        sizes = [total.shape.num_elements() for total in totals]
+        seed = self._key + draws * np.array([0, 1])
+        noise = stddev * tf.random.stateless_normal([sum(sizes)], seed, alg="philox")
+        noised = [
+            total + tf.reshape(part, total.shape)
+            for total, part in zip(totals, tf.split(noise, sizes), strict=True)
+        ]
         result = tf.nest.pack_sequence_as(sample_state, noised)
         return result, KeyedState(clip, stddev, draws + 1), GaussianDpEvent(stddev / clip)
 

@@ -13,10 +13,11 @@ class FlatFunction:
 
     `tf.function` matches nested arguments against its signature on every call, which takes as
     long as a step on features does. Without a signature, it traces once for each set of shapes.
+    Without a placement, it is never compiled by XLA.
     """
 
     def __init__(
-        self, placement: Placement, function: Callable[..., Any], signature: Any = None
+        self, placement: Placement | None, function: Callable[..., Any], signature: Any = None
     ) -> None:
         self._placement, self._function, self._signature = placement, function, signature
         self._traced: dict[Hashable, Callable[..., Any]] = {}
@@ -36,4 +37,6 @@ class FlatFunction:
         def nested(*tensors: tf.Tensor) -> Any:
             return self._function(*tf.nest.pack_sequence_as(signature, tensors))
 
-        return self._placement.compile(nested).get_concrete_function(*tf.nest.flatten(signature))
+        xla = bool(self._placement and self._placement.xla)
+        compiled = tf.function(nested, jit_compile=xla, autograph=False)
+        return compiled.get_concrete_function(*tf.nest.flatten(signature))

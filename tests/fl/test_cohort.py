@@ -1,0 +1,202 @@
+"""However clients are batched or placed, each trains as it would alone."""
+
+import dataclasses
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from filmfed import fl
+from filmfed.backend import tf
+from filmfed.fl.algorithms import gaussian_mean
+from filmfed.fl.local_steps import LocalSteps
+from filmfed.fl.schedule import Schedule
+from filmfed.fl.server import Server, under
+from filmfed.fl.simulation import Simulation
+from filmfed.imagesets import from_arrays
+from filmfed.imagesets.partition import Clients, federate
+from filmfed.models.devices import Placement
+from filmfed.models.flat_function import FlatFunction
+from filmfed.models.task import Task
+from filmfed.privacy.secret import Secret
+from tests.fl import small
+
+
+class Bench:
+    """Sums the unclipped updates of a cohort, from a head that is not zero."""
+
+    def __init__(self, dataset, placement=None, **settings):
+        self.config = small.config("unused", **settings)
+        self.task = Task(self.config, dataset, placement=placement)
+        self.federation = federate(dataset, self.config, 0)
+        self.weights = self.task.classifier.initial_weights()
+        self.weights["head.weight"] += np.random.default_rng(0).normal(
+            0, 0.1, self.weights["head.weight"].shape
+        )
+        sgd = fl.tff.learning.optimizers.build_sgdm(0.0)
+        self.server = Server(self.weights, gaussian_mean(1e6, 0.0, 1.0, Secret(0)), sgd)
+        self.trainer = self.new_trainer()
+
+    def new_trainer(self, **changes):
+        config = dataclasses.replace(self.config, **changes)
+        simulation = Simulation(config, self.federation, self.task, self.task.classifier)
+        return simulation.cohort_trainer(self.server.summer)
+
+    def total(self, cohort, trainer=None):
+        server = self.server
+        total = (trainer or self.trainer).train(
+            0, np.array(cohort, int), server.weights, server.broadcast()
+        )
+        return under("aggregate/", server.update(total))
+
+    def alone(self, client):
+        """Plain SGD with a gradient tape, on the batches that the schedule gives."""
+        config, classifier, split = self.config, self.task.classifier, self.federation.train
+        inputs = self.task.inputs(split, training=True)
+        weights = {name: tf.Variable(value) for name, value in self.weights.items()}
+        for step in self.trainer.schedule.steps(np.array([client]), 0):
+            with tf.GradientTape() as tape:
+                logits = classifier.logits(
+                    weights, tf.constant(inputs.read(step.positions, step.keys))
+                )
+                loss = tf.reduce_mean(classifier.loss(split.labels[step.positions], logits))
+            for name, gradient in tape.gradient(loss, weights).items():
+                pull = config.proximal_strength * (weights[name] - self.weights[name])
+                clipped = tf.clip_by_norm(gradient, config.client_clipnorm)
+                weights[name].assign_sub(config.client_learning_rate * (clipped + pull))
+        return {name: value.numpy() - self.weights[name] for name, value in weights.items()}
+
+    def one_at_a_time(self, cohort):
+        updates = [self.alone(client) for client in cohort]
+        return {name: sum(update[name] for update in updates) for name in self.weights}
+
+
+def images():
+    return from_arrays(small.image_arrays())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"adaptation": "head", "augment": True, "proximal_strength": 0.5},
+        {"adaptation": "film", "augment": True, "client_clipnorm": 0.1},
+        {"adaptation": "all", "physical_batch_size": 3, "feature_block": 1},
+    ],
+)
+def test_batched_clients_equal_clients_trained_one_at_a_time(settings):
+    bench = Bench(images(), **(small.TINY_RESNET | settings))
+    frozen = bench.task.extractor.weights()
+    expected = bench.one_at_a_time(range(4))
+    assert all(np.abs(value).max() > 1e-5 for value in expected.values())
+    small.assert_same(bench.total(range(4)), expected, 2e-5)
+    small.assert_same(bench.task.extractor.weights(), frozen)
+    assert not any("running" in name for name in bench.weights)
+
+
+def test_multi_label_clients_train_alike_in_any_physical_batch():
+    arrays = small.vector_arrays()
+    for split in ("train", "val", "test"):
+        arrays[f"y_{split}"] = (arrays[f"x_{split}"][:, :4] > 1).astype("u1")
+    bench = Bench(from_arrays(arrays), client_clipnorm=0.2)
+    expected = bench.one_at_a_time(range(8))
+    for size in (1, 5, 100):
+        small.assert_same(
+            bench.total(range(8), bench.new_trainer(physical_batch_size=size)), expected, 1e-5
+        )
+
+
+def test_the_step_compiles_under_xla_with_the_same_numbers():
+    placement = Placement(("/device:CPU:0",), xla=True)
+    settings = small.TINY_RESNET | {"feature_block": 1, "client_epochs_per_round": 1}
+    dataset = from_arrays(small.image_arrays((5, 1, 3, 2, 2)))
+    bench = Bench(dataset, placement, adaptation="film", **settings)
+    small.assert_same(bench.total(range(5)), bench.one_at_a_time(range(5)), 2e-5)
+    assert [placement.padded(size) for size in (1, 3, 5, 7, 100)] == [1, 3, 6, 8, 128]
+
+
+def test_mixed_precision_stays_close_and_sums_in_float32():
+    exact, mixed = (
+        Bench(images(), adaptation="film", mixed_precision=flag, **small.TINY_RESNET).total([0, 2])
+        for flag in (False, True)
+    )
+    assert mixed["head.weight"].dtype == tf.float32
+    assert (
+        0
+        < np.linalg.norm(mixed["head.weight"] - exact["head.weight"])
+        < 0.05 * np.linalg.norm(exact["head.weight"])
+    )
+
+
+def test_a_diverging_client_does_not_touch_the_others_in_its_batch():
+    arrays = small.vector_arrays()
+    arrays["x_train"][:5] = 3e38
+    bench = Bench(from_arrays(arrays))
+    small.assert_same(bench.total(range(8)), bench.one_at_a_time(range(1, 8)), 1e-5)
+
+
+def test_an_empty_client_adds_nothing():
+    bench = Bench(small.vectors())
+    bench.federation.clients.positions[1] = np.zeros(0, int)
+    trainer = bench.new_trainer()
+    small.assert_same(bench.total([0, 1], trainer), bench.total([0], trainer), 1e-7)
+    assert not np.any(bench.total([1], trainer)["head.bias"])
+
+
+def test_the_physical_batch_shrinks_when_memory_runs_out(monkeypatch):
+    bench = Bench(small.vectors(), physical_batch_size=64)
+    expected, real = bench.total(range(8)), LocalSteps.__call__
+
+    def cramped(self, start, batches, update):
+        if max(len(batch.inputs) for batch in batches) > 2:
+            raise tf.errors.ResourceExhaustedError(None, None, "out of memory")
+        return real(self, start, batches, update)
+
+    monkeypatch.setattr(LocalSteps, "__call__", cramped)
+    small.assert_same(bench.total(range(8)), expected, 1e-5)
+    assert bench.trainer._batch.size == 2
+
+
+def test_cohorts_of_any_size_cause_no_new_traces(monkeypatch):
+    traces, trace = [], FlatFunction._trace
+    monkeypatch.setattr(FlatFunction, "_trace", lambda *call: traces.append(call) or trace(*call))
+    bench = Bench(small.vectors(range(1, 31)))
+    for size in range(31):
+        bench.total(np.random.default_rng(size).choice(30, size, replace=False))
+    assert len(traces) == 3  # The first step, later steps, and the sum.
+
+
+def test_a_client_is_shuffled_cut_repeated_and_batched_by_its_name_alone():
+    settings = small.config("unused", max_elements_per_client=5)
+    crowd = Clients(np.array(["a", "b"]), [np.arange(20, 40), np.arange(9)])
+    alone = Clients(np.array(["b"]), [np.arange(9)])
+    steps = Schedule(alone, settings, 0).steps(np.array([0]), 7)
+    seen = np.concatenate([step.positions for step in steps])
+    assert [len(step.positions) for step in steps] == [4, 4, 2]
+    assert len(set(seen)) == 5
+    assert list(seen[:5]) == list(seen[5:])
+    together = Schedule(crowd, settings, 0).steps(np.array([0, 1]), 7)
+    assert [p for step in together for p in step.positions if p < 9] == list(seen)
+    assert list(Schedule(alone, settings, 0).steps(np.array([0]), 8)[0].positions) != list(seen[:4])
+
+
+def test_each_logical_device_holds_a_backbone_and_trains_its_share():
+    script = """
+from filmfed.backend import tf
+cpu, = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+from filmfed.fl.cohort import CohortTrainer
+from tests.fl.test_cohort import *
+used, train_group = set(), CohortTrainer._train_group
+def spy(self, local, *rest):
+    total = train_group(self, local, *rest)
+    held = local._later._traced[None].captured_inputs
+    used.add((tf.zeros(1).device[-5:], *{tensor.device[-5:] for tensor in held}))
+    return total
+CohortTrainer._train_group = spy
+placement = Placement(("/device:CPU:0", "/device:CPU:1"))
+bench = Bench(images(), placement, adaptation="film", **small.TINY_RESNET | {"feature_block": 1})
+small.assert_same(bench.total(range(4)), bench.one_at_a_time(range(4)), 2e-5)
+assert used == {("CPU:0", "CPU:0"), ("CPU:1", "CPU:1")}, used
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)

@@ -1,0 +1,66 @@
+"""A finished run predicts and exports the model that it scored."""
+
+import numpy as np
+import pytest
+
+from filmfed import InputError, fl, models
+from filmfed.backend import tf
+from tests.fl import small
+
+
+class Pooler(tf.Module):
+    """Has SimCLRv2's calling convention."""
+
+    def __init__(self):
+        self.gain = tf.Variable(5.0)
+
+    @tf.function
+    def __call__(self, images, trainable):
+        return {"final_avg_pool": self.gain * tf.reduce_mean(images, [1, 2]), "other": images}
+
+
+def hub_settings(folder):
+    module = Pooler()
+    module.__call__.get_concrete_function(tf.TensorSpec([None, 16, 16, 3]), trainable=False)
+    tf.saved_model.save(module, str(folder))
+    return {"model_type": "hub", "restore_model_path": str(folder), "image_size": 16}
+
+
+@pytest.mark.parametrize("kind", ["film", "hub"])
+def test_predictions_and_exports_agree_with_the_run(tmp_path, kind):
+    arrays, data, run = small.image_arrays(), str(tmp_path / "data.npz"), str(tmp_path / "run")
+    np.savez(data, **arrays)
+    film = small.TINY_RESNET | {"adaptation": "film", "feature_block": 1}
+    settings = (
+        film if kind == "film" else hub_settings(tmp_path / "hub") | {"algorithm": "closed_form"}
+    )
+    result = fl.train(small.config(run, data_path=data, noise_multiplier=0.1, **settings))
+
+    probabilities = models.predict(models.PredictConfig(run_dir=run, data_path=data)).probabilities
+    loss = -np.log(probabilities[np.arange(30), arrays["y_test"]]).mean()
+    assert loss == pytest.approx(result["test"]["loss"], rel=1e-3)
+    assert probabilities.std(0).min() > 1e-4
+
+    folder = models.export(models.ExportConfig(run_dir=run, export_path=tmp_path / "saved"))
+    assert "Privacy of the trained model: ε" in (folder / "privacy.txt").read_text("utf-8")
+    exported = [tf.saved_model.load(str(folder))]
+    if kind == "film":
+        file = models.export(models.ExportConfig(run_dir=run, export_path=tmp_path / "m.keras"))
+        exported.append(models.load_keras_model(file))
+        assert "for each user" in exported[-1].get_layer("head").privacy_statement
+    for model in exported:
+        logits = model(arrays["x_test"].astype("f4"))
+        np.testing.assert_allclose(tf.nn.softmax(logits), probabilities, atol=1e-4)
+    with pytest.raises(InputError, match="exists already"):
+        models.export(models.ExportConfig(run_dir=run, export_path=folder))
+
+
+def test_a_hub_model_of_another_size_or_none_at_all_is_named(tmp_path):
+    data = small.from_arrays(small.image_arrays())
+    settings = hub_settings(tmp_path / "hub")
+    with pytest.raises(InputError, match="Set --image_size"):
+        fl.train(small.config(tmp_path / "run", **settings | {"image_size": 32}), data)
+    with pytest.raises(InputError, match="Cannot load"):
+        fl.train(
+            small.config(tmp_path / "run", **settings | {"restore_model_path": str(tmp_path)}), data
+        )

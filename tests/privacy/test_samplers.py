@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from filmfed.privacy.accounting import epsilon_of
+from filmfed.privacy.samplers import (
+    CyclicSampler,
+    FixedSizeSampler,
+    PoissonSampler,
+    tree_sensitivity_squared,
+)
+from filmfed.privacy.secret import Secret
+
+
+def draws(sampler, count):
+    secret, taken = Secret(0), np.zeros((count, sampler.population), int)
+    for step in range(count):
+        np.add.at(taken[step], sampler.sample(secret.generator(step), step), 1)
+    return taken
+
+
+@pytest.mark.parametrize(
+    ("kind", "size_variance"), [(PoissonSampler, 20 * 0.2 * 0.8), (FixedSizeSampler, 0)]
+)
+def test_each_record_is_included_at_the_accounted_rate(kind, size_variance):
+    taken = draws(kind(20, 4), 10_000)
+    assert taken.max() == 1
+    np.testing.assert_allclose(taken.mean(0), 0.2, atol=0.015)
+    assert taken.sum(1).var() == pytest.approx(size_variance, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("population", "size", "steps"), [(10, 3, 23), (12, 4, 16), (7, 7, 5), (50, 2, 20)]
+)
+def test_turns_keep_their_limits_and_cost_no_more_than_tf_privacys_worst_case(
+    population, size, steps
+):
+    from filmfed.backend import tf  # noqa: F401
+
+    # isort: split
+    from tensorflow_privacy.privacy.analysis.tree_aggregation_accountant import (
+        compute_zcdp_single_tree,
+    )
+
+    sampler = CyclicSampler(population, size)
+    taken = draws(sampler, steps)
+    assert taken.max() == 1
+    assert taken.sum(0).max() == sampler.max_participation(steps)
+    assert all((np.diff(np.flatnonzero(turns)) > sampler.min_separation).all() for turns in taken.T)
+
+    nodes = [
+        taken[end - width : end].sum(0)
+        for width in (1, 2, 4, 8, 16)
+        for end in range(width, steps + 1, width)
+    ]
+    squared = tree_sensitivity_squared(population, size, steps)
+    assert squared == np.square(nodes).sum(0).max()
+    assert squared <= 2 * compute_zcdp_single_tree(
+        1, steps, sampler.max_participation(steps), sampler.min_separation
+    )
+
+
+@pytest.mark.parametrize(("population", "expected"), [(100, 2.306), (25, 5.743)])
+def test_dp_ftrl_with_one_participation_and_with_four(population, expected):
+    assert epsilon_of(CyclicSampler(population, 1).event(5, 100), 1e-5, "rdp") == pytest.approx(
+        expected, abs=1e-3
+    )
+
+
+def test_secrets_repeat_only_under_a_noise_seed():
+    assert list(Secret(3).key("a")) == list(Secret(3).key("a"))
+    keys = [
+        Secret().key("a"),
+        Secret().key("a"),
+        Secret(3).key("a"),
+        Secret(3).branch("b").key("a"),
+    ]
+    assert len({tuple(key) for key in keys}) == 4
