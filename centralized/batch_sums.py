@@ -18,6 +18,9 @@ from filmfed.models.gradients import Batch, Gradients, Tensors
 from filmfed.models.inputs import Inputs
 from filmfed.models.prediction import lanes_of, physical_batch
 
+_USUAL_WIDTH = 512
+_FEWEST_IMAGES = 4
+
 GradientFunction = Callable[[Classifier, Tensors, Batch], Gradients]
 
 
@@ -54,11 +57,13 @@ class BatchSums:
     ) -> None:
         self._classifier, self._inputs, self._placement = classifier, inputs, placement
         self._seed = seed
-        # Under All, only a pass of one example gives that example's own gradient.
-        one_by_one = mean.clips and not classifier.shares_backbone
-        self._batch = physical_batch(
-            classifier, placement, 1 if one_by_one else physical_batch_size
-        )
+        self._batch = physical_batch(classifier, placement, physical_batch_size)
+        if mean.clips and not classifier.shares_backbone:
+            self._batch.size = 1  # Only then is a pass's gradient one example's own.
+        elif classifier.adaptation != "head" and not physical_batch_size and not placement.xla:
+            # A wider network keeps more for its backward pass.
+            narrowing = min(1, _USUAL_WIDTH / classifier.feature_shape[-1])
+            self._batch.size = max(_FEWEST_IMAGES, int(narrowing * self._batch.size))
         weights = {
             name: tf.TensorSpec([None if many_models else 1, *value.shape])
             for name, value in classifier.initial_weights().items()

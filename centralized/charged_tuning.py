@@ -61,11 +61,10 @@ class ChargedSearch(Learner):
         if tuning.public_validation and not job.task.dataset.validation:
             raise InputError("--public_validation needs data with a validation split.")
         config = dataclasses.replace(job.config, accountant="rdp")
-        super().__init__(dataclasses.replace(job, config=config))
+        super().__init__(dataclasses.replace(job, config=config, stated_noise=None))
         self._tuning = tuning
-        self.one_off_shares = () if tuning.public_validation else (_SCORE_SHARE,)
-        template = Descent(self.job)
-        self.sampler, self.noised_steps = template.sampler, template.steps
+        self._template = Descent(self.job)
+        self._template.one_off_shares = () if tuning.public_validation else (_SCORE_SHARE,)
         self._arrays: Arrays = {}
         self._count = 0
 
@@ -75,7 +74,7 @@ class ChargedSearch(Learner):
     @functools.cached_property
     def plan(self) -> Plan:
         """Of each trial, with its score. --epsilon is that of the whole search."""
-        alone = Learner.plan.func(self)
+        alone = self._template.plan
         assert alone
 
         def scaled(noise: float) -> Plan:
@@ -117,7 +116,7 @@ class ChargedSearch(Learner):
         row = self.advance(0)
         guarantee = self.guarantee(run.ledger.stretches(1))
         assert guarantee
-        rows = [{"step": self.noised_steps, "epsilon": guarantee.epsilon, **row}]
+        rows = [{"step": self.plan.steps, "epsilon": guarantee.epsilon, **row}]
         run.save(Checkpoint(1, self.state()[0], rows))
         return rows
 

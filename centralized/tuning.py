@@ -73,7 +73,8 @@ def _suggestion(
 def _score(job: Job, settings: dict[str, Any], kept: Split, held: Split, number: int) -> float:
     # The batch shrinks with the data, which keeps the sampling rate and the number of steps.
     batch_size = max(1, round(settings["batch_size"] * len(kept) / len(job.train)))
-    config = dataclasses.replace(job.config, **settings | {"batch_size": batch_size})
+    settings = {**settings, "batch_size": batch_size}
+    config = dataclasses.replace(job.config, **settings)
     secret = job.secret.branch("trial", number)
     trial = Descent(dataclasses.replace(job, config=config, train=kept, secret=secret)).fit()
     predictor = Predictor(trial.classifier, job.task.placement, config.physical_batch_size)

@@ -84,6 +84,7 @@ def test_a_charged_search_writes_the_winner_alone_and_keeps_its_count(tmp_path, 
     result = train(config, blobs())
     privacy, winner = result["privacy"], seen[2]
     assert len(seen) == 1 + 3 and not count.exists()
+    assert seen[0].plan == winner.plan
     assert len({trial.config.learning_rate for trial in seen}) == 4
     assert result["tuning"]["settings"]["learning_rate"] == winner.config.learning_rate
     np.testing.assert_array_equal(flat(stored_weights(tmp_path)), flat(winner.weights()))
