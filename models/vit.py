@@ -62,7 +62,7 @@ class Transformer:
             x, asking = x[:, :1], y[:, :1]
         x += scaled(self._attention(layers, asking, y, f"{name}.attention"), 1)
         y = layers.layer_norm(x, f"{name}.{self.norms[1]}", self.epsilon, film=True)
-        y = _gelu(layers.dense(y, f"{name}.{self.mlp[0]}", 4 * self.width))
+        y = tf.nn.gelu(layers.dense(y, f"{name}.{self.mlp[0]}", 4 * self.width))
         return x + scaled(layers.dense(y, f"{name}.{self.mlp[1]}", self.width), 2)
 
     def _attention(self, layers: Layers, asking: tf.Tensor, x: tf.Tensor, name: str) -> tf.Tensor:
@@ -77,10 +77,6 @@ class Transformer:
         y = tf.transpose(tf.matmul(scores, by_head(x, "value")), [0, 2, 1, 3])
         y = tf.reshape(y, [-1, asking.shape[1], self.width])
         return layers.dense(y, f"{name}.output.dense", self.width)
-
-
-def _gelu(x: tf.Tensor) -> tf.Tensor:
-    return tf.nn.gelu(x)
 
 
 def _bicubic(source: int, target: int) -> np.ndarray:

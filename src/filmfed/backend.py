@@ -14,4 +14,7 @@ from tensorflow.python.eager.context import eager_mode
 if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
     tf.get_logger().setLevel(logging.ERROR)
 
+# A GPU would round the factors of a clipped gradient to 10 bits, at times up and past the clip.
+tf.config.experimental.enable_tensor_float_32_execution(False)
+
 __all__ = ["eager_mode", "tf"]
