@@ -63,7 +63,7 @@ class BackboneLayer(_NamedWeights):
         return {**super().get_config(), **described, "adaptation": self._adaptation}
 
     @tf.autograph.experimental.do_not_convert
-    def call(self, images: tf.Tensor) -> tf.Tensor:
+    def call(self, images: tf.Tensor, **_: Any) -> tf.Tensor:
         weights = {name: tf.convert_to_tensor(value) for name, value in self.by_name().items()}
         return self._architecture(Layers(None, weights), tf.cast(images, tf.float32) / 255)
 
@@ -102,7 +102,7 @@ class HeadLayer(_NamedWeights):
         }
 
     @tf.autograph.experimental.do_not_convert
-    def call(self, features: tf.Tensor) -> tf.Tensor:
+    def call(self, features: tf.Tensor, **_: Any) -> tf.Tensor:
         return self._classifier.logits(self.by_name(), features)
 
 
@@ -150,5 +150,5 @@ class _HubLayer(tf.keras.layers.Layer):
         self._extractor, self._tracked = extractor, extractor.model
 
     @tf.autograph.experimental.do_not_convert
-    def call(self, images: tf.Tensor) -> tf.Tensor:
+    def call(self, images: tf.Tensor, **_: Any) -> tf.Tensor:
         return self._extractor.features(images, {})
