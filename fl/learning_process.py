@@ -40,7 +40,7 @@ def build_learning_process(
     """
     if config.model_type == HUB or config.uses_closed_form:
         raise InputError("A hub model and the closed-form head run only through `train`.")
-    backbone = load_backbone(config, seed=config.seed, mixed_precision=config.mixed_precision)
+    backbone = load_backbone(config, seed=config.seed)
     classifier = Classifier(
         extractor=backbone,
         adaptation=config.adaptation,

@@ -62,7 +62,8 @@ class Session:
 
     def complete(self, given: Dataset | None, aggregator: Any, optimizer: Any) -> dict[str, Any]:
         config, run, simulation = self._config, self._run, self._simulation
-        weights, rows = self._weights, []
+        weights = self._weights
+        rows: list[Row] = []
         if config.rounds:
             weights, rows = self._train(given, aggregator, optimizer)
         else:

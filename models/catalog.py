@@ -101,7 +101,7 @@ class ModelSettings(BackboneSettings):
         may_change=True,
     )
     mixed_precision: bool = setting(
-        False, "Run the backbone in bfloat16. Clipping, sums and noise stay float32."
+        False, "On a GPU, run the backbone in bfloat16. Clipping, sums and noise stay float32."
     )
 
     def __post_init__(self) -> None:

@@ -83,7 +83,7 @@ class HeadLayer(_NamedWeights):
         super().__init__(**kwargs)
         self.class_names, self.privacy_statement = tuple(class_names), privacy_statement
         self._settings = (classifier, normalization)
-        statistics = {
+        statistics: dict[str, Any] = {
             k: np.array(v) if isinstance(v, list) else v for k, v in normalization.items()
         }
         self._classifier = Classifier(

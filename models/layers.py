@@ -195,13 +195,16 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
         patches = tf.reshape(tf.concat(shifts, -1), [-1, side * side, depth])
         y = tf.matmul(patches, tf.reshape(kernel, [-1, depth, filters]))
         return tf.reshape(y, [-1, side, side, filters])
-    if size == stride == 1:  # On small maps, oneDNN's matrix product beats its convolution.
+    if size == 1:
+        # On small maps oneDNN's matrix product beats its convolution, whose strided form at times
+        # gets the kernel's gradient wrong under AVX2.
+        x = x if stride == 1 else x[:, ::stride, ::stride]
         y = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), tf.reshape(kernel, kernel.shape[2:]))
         return tf.reshape(y, [-1, *x.shape[1:3], kernel.shape[-1]])
     if stride == 1:
         return tf.nn.conv2d(x, kernel, 1, "SAME")
     # Explicit padding inside the convolution would leave oneDNN's kernels.
-    return tf.nn.conv2d(x if size in (1, stride) else pad(x, size // 2), kernel, stride, "VALID")
+    return tf.nn.conv2d(x if size == stride else pad(x, size // 2), kernel, stride, "VALID")
 
 
 def standardize_imagenet(images: tf.Tensor) -> tf.Tensor:

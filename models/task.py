@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from filmfed.console import log
 from filmfed.errors import InputError
 from filmfed.files import digest
 from filmfed.imagesets.dataset import Dataset, Images, Split, Vectors
@@ -46,9 +47,10 @@ class Task:
                 raise InputError("On feature vectors, use --adaptation=head and no --augment.")
             feature_shape: tuple[int, ...] = (source.width,)
         else:
-            self.extractor = load_extractor(
-                settings, seed=seed, mixed_precision=settings.mixed_precision
-            )
+            mixed = settings.mixed_precision and self.placement.xla  # Many CPUs lack bfloat16.
+            if settings.mixed_precision and not mixed:
+                log.warning("--mixed_precision is for GPUs. This run stays in float32.")
+            self.extractor = load_extractor(settings, seed=seed, mixed_precision=mixed)
             feature_shape = self.extractor.feature_shape
             if private and (info := pretraining_info(settings)):
                 what = f"The pretraining data of {settings.restore_model_path}"

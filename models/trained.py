@@ -73,9 +73,7 @@ def load_trained(run_dir: str | Path, restore_model_path: str | None = None) -> 
     if notes["backbone"]:
         moved = {"restore_model_path": restore_model_path} if restore_model_path else {}
         settings = ModelSettings.from_recorded(notes["backbone"] | moved)
-        extractor = load_extractor(
-            settings, seed=notes["seed"], mixed_precision=settings.mixed_precision
-        )
+        extractor = load_extractor(settings, seed=notes["seed"])
         if _weights_fingerprint(extractor) != notes["backbone_weights"]:
             raise InputError(
                 f"The backbone's weights are not those that {folder} was trained on. "

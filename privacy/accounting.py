@@ -11,6 +11,7 @@ from dp_accounting import DpEvent
 from filmfed.errors import InputError
 
 _FINEST_INTERVAL = 1e-4
+_MANY_STEPS = 1000
 _LARGEST_PLD_EPSILON = 1e4
 _NOISE_RANGE = (1e-2, 1e6)
 _CALIBRATION_TOLERANCE = 2e-4
@@ -20,15 +21,25 @@ logging.getLogger("absl").addFilter(lambda record: "_compute_log_a" not in recor
 logging.getLogger("absl").addFilter(lambda record: "Negative Renyi" not in record.getMessage())
 
 
+@functools.lru_cache(256)
 def epsilon_of(event: DpEvent, delta: float, accountant: str = "pld") -> float:
     """An upper bound on the event's ε at `delta`, under "pld" or "rdp"."""
     by_rdp = float(dp_accounting.rdp.RdpAccountant().compose(event).get_epsilon(delta))
     if accountant == "rdp" or not 0 < by_rdp < _LARGEST_PLD_EPSILON:
         return by_rdp
-    # Rounding is pessimistic at any interval. A coarser one keeps a large ε quick to compute.
-    interval = _FINEST_INTERVAL * 2 ** max(0, math.floor(math.log2(by_rdp)))
+    # Rounding is pessimistic at any interval. Where each step loses much, a coarse one is as tight.
+    coarsening = by_rdp * max(1, math.sqrt(_MANY_STEPS / _steps(event)))
+    interval = _FINEST_INTERVAL * 2 ** max(0, math.floor(math.log2(coarsening)))
     pld = dp_accounting.pld.PLDAccountant(value_discretization_interval=interval)
     return min(by_rdp, max(0.0, float(pld.compose(event).get_epsilon(delta))))
+
+
+def _steps(event: DpEvent) -> int:
+    if isinstance(event, dp_accounting.ComposedDpEvent):
+        return sum(map(_steps, event.events))
+    if isinstance(event, dp_accounting.SelfComposedDpEvent):
+        return int(event.count) * _steps(event.event)
+    return 1
 
 
 def calibrate(
@@ -41,14 +52,8 @@ def calibrate(
         spent = epsilon_of(event_at(math.exp(log_noise)), delta, accountant)
         return math.log(min(max(spent, 1e-9), 1e9) / epsilon)
 
-    start = 0.0
-    if accountant == "pld" and epsilon >= 0.1:  # RDP is cheap, and lands close by.
-        try:
-            start = math.log(calibrate(event_at, epsilon, delta, "rdp"))
-        except InputError:
-            start = 0.0
     lowest, highest = map(math.log, _NOISE_RANGE)
-    weak, enough, stride = start, start, 0.125
+    weak, enough, stride = 0.0, 0.0, 0.5
     while excess(enough) > 0:
         if enough >= highest:
             raise InputError(

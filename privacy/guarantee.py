@@ -42,7 +42,7 @@ class Guarantee:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Guarantee":
-        fields = {
+        fields: dict[str, Any] = {
             key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()
         }
         imagined = stored["hypothetical"] and Hypothetical(**stored["hypothetical"])

@@ -45,7 +45,7 @@ class Plan:
         events = [self.sampler.event(self.noise_multiplier, steps) for steps in stretches if steps]
         if self.one_off:
             events.append(gaussian(sum(noise**-2 for noise in self.one_off) ** -0.5))
-        return dp_accounting.ComposedDpEvent(events)
+        return dp_accounting.ComposedDpEvent(tuple(events))
 
     def epsilon(self, stretches: Sequence[int] | None = None) -> float:
         return accounting.epsilon_of(self.event(stretches), self.delta, self.accountant)

@@ -22,6 +22,8 @@ from filmfed.models.task import Task
 from filmfed.privacy.secret import Secret
 from tests.fl import small
 
+XLA = Placement(("/device:CPU:0",), xla=True)
+
 
 class Bench:
     """Sums the unclipped updates of a cohort, from a head that is not zero."""
@@ -107,25 +109,32 @@ def test_multi_label_clients_train_alike_in_any_physical_batch():
 
 
 def test_the_step_compiles_under_xla_with_the_same_numbers():
-    placement = Placement(("/device:CPU:0",), xla=True)
     settings = small.TINY_RESNET | {"feature_block": 1, "client_epochs_per_round": 1}
     dataset = from_arrays(small.image_arrays((5, 1, 3, 2, 2)))
-    bench = Bench(dataset, placement, adaptation="film", **settings)
+    bench = Bench(dataset, XLA, adaptation="film", **settings)
     small.assert_same(bench.total(range(5)), bench.one_at_a_time(range(5)), 2e-5)
-    assert [placement.padded(size) for size in (1, 3, 5, 7, 100)] == [1, 3, 6, 8, 128]
+    assert [XLA.padded(size) for size in (1, 3, 5, 7, 100)] == [1, 3, 6, 8, 128]
 
 
 def test_mixed_precision_stays_close_and_sums_in_float32():
-    exact, mixed = (
-        Bench(images(), adaptation="film", mixed_precision=flag, **small.TINY_RESNET).total([0, 2])
-        for flag in (False, True)
-    )
+    settings = small.TINY_RESNET | {"adaptation": "film", "client_batch_size": 10}
+    exact = Bench(images(), **settings).total([0])
+    mixed = Bench(images(), XLA, mixed_precision=True, **settings).total([0])
     assert mixed["head.weight"].dtype == tf.float32
     assert (
         0
         < np.linalg.norm(mixed["head.weight"] - exact["head.weight"])
         < 0.05 * np.linalg.norm(exact["head.weight"])
     )
+
+
+def test_mixed_precision_on_a_cpu_warns_and_stays_in_float32(capsys):
+    exact, asked = (
+        Task(small.config("unused", mixed_precision=flag, **small.TINY_RESNET), images())
+        for flag in (False, True)
+    )
+    assert asked.extractor.fingerprint == exact.extractor.fingerprint
+    assert "stays in float32" in capsys.readouterr().err
 
 
 def test_a_diverging_client_does_not_touch_the_others_in_its_batch():

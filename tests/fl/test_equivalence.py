@@ -42,8 +42,7 @@ def stock_executor(tmp_path_factory):
             assert started
         finally:
             for worker in started:
-                worker.kill()
-                worker.wait()
+                worker.kill()  # Not reaped here: TFF's destructor signals its id once more.
 
 
 def client_datasets(config, arrays, round_index):

@@ -132,7 +132,7 @@ def test_each_group_gets_the_gradient_that_it_would_get_alone(model_type, adapta
         summed, norms = gradients.summed(), gradients.group_norms()
         for name, expected in tape.gradient(loss, own).items():
             np.testing.assert_allclose(summed[name][group], expected, 1e-3, 1e-4, err_msg=name)
-            assert norms[name][group] == pytest.approx(np.linalg.norm(expected), rel=1e-3, abs=1e-4)
+            np.testing.assert_allclose(norms[name][group], np.linalg.norm(expected), 1e-3, 1e-4)
 
 
 def test_layer_and_group_norms_and_their_gradients_equal_kerass():
