@@ -62,7 +62,7 @@ class BatchSums:
             self._batch.size = 1  # Only then is a pass's gradient one example's own.
         elif classifier.adaptation != "head" and not physical_batch_size and not placement.xla:
             # A wider network keeps more for its backward pass.
-            narrowing = min(1, _USUAL_WIDTH / classifier.feature_shape[-1])
+            narrowing = min(1, math.sqrt(_USUAL_WIDTH / classifier.feature_shape[-1]))
             self._batch.size = max(_FEWEST_IMAGES, int(narrowing * self._batch.size))
         weights = {
             name: tf.TensorSpec([None if many_models else 1, *value.shape])

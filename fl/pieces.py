@@ -5,6 +5,7 @@ import functools
 from typing import Any, NamedTuple
 
 from filmfed.backend import tf
+from filmfed.models.flat_function import call_flat
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,11 +18,7 @@ class Piece:
     initialize_op: str = ""
 
     def __call__(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
-        if not self.outputs:
-            return []
-        # The public call first tries a structured signature, and formats every tensor in the
-        # error that it then discards. That costs more than most pieces do.
-        return list(self._function._call_flat(list(tensors), self._function.captured_inputs))
+        return list(call_flat(self._function, tensors)) if self.outputs else []
 
     @property
     def input_specs(self) -> list[tf.TensorSpec]:

@@ -33,7 +33,7 @@ def _block(layers: Layers, x: tf.Tensor, name: str, filters: int, stride: int) -
 
 
 def _norm(layers: Layers, x: tf.Tensor, name: str, film: bool = False) -> tf.Tensor:
-    return tf.nn.relu(layers.group_norm(x, name, math.gcd(32, x.shape[-1]), film=film))
+    return layers.group_norm(x, name, math.gcd(32, x.shape[-1]), film=film, relu=True)
 
 
 def _conv(

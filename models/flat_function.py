@@ -1,19 +1,23 @@
 """Compiled functions that are cheap to call."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from filmfed.backend import tf
 from filmfed.models.devices import Placement
 
 
-class FlatFunction:
-    """Passes its arguments as a flat list.
+def call_flat(traced: Any, tensors: Sequence[tf.Tensor]) -> Any:
+    """Calls a concrete function without matching its signature, which can cost more than it does."""
+    return traced._call_flat(list(tensors), traced.captured_inputs)
 
-    `tf.function` matches nested arguments against its signature on every call, which takes as
-    long as a step on features does. Without a signature, it traces once for each set of shapes.
-    Without a placement, it is never compiled by XLA.
+
+class FlatFunction:
+    """Passes its arguments as a flat list, whose types must be those of the signature.
+
+    Without a signature, it traces once for each set of shapes. Without a placement, it is never
+    compiled by XLA.
     """
 
     def __init__(
@@ -31,7 +35,7 @@ class FlatFunction:
                 specs = [tf.TensorSpec(each.shape, each.dtype) for each in tensors]
                 signature = self._signature or tf.nest.pack_sequence_as(arguments, specs)
                 self._traced[key] = self._trace(signature)
-        return self._traced[key](*tensors)
+        return call_flat(self._traced[key], tensors)
 
     def _trace(self, signature: Any) -> Callable[..., Any]:
         def nested(*tensors: tf.Tensor) -> Any:

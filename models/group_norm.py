@@ -17,7 +17,12 @@ def group_moments(x: tf.Tensor, groups: int) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def group_norm(
-    x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, groups: int, epsilon: float
+    x: tf.Tensor,
+    scale: tf.Tensor,
+    offset: tf.Tensor,
+    groups: int,
+    epsilon: float,
+    relu: bool = False,
 ) -> tf.Tensor:
     """`scale` and `offset` are [channels] or [images, channels]."""
 
@@ -29,7 +34,13 @@ def group_norm(
         inverse = tf.math.rsqrt(variance + epsilon)
         gain = scale * inverse
 
+        def forward() -> tf.Tensor:
+            return cells * _spread(gain) + _spread(offset - gain * mean)
+
         def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            if relu:  # Computing its input again, and no sooner than this, halves what is kept.
+                with tf.control_dependencies([upstream]):
+                    upstream = tf.raw_ops.ReluGrad(gradients=upstream, features=forward())
             of_offset = tf.reduce_sum(upstream, 1)
             of_scale = (tf.reduce_sum(upstream * cells, 1) - mean * of_offset) * inverse
             share = inverse / cells.shape[1]
@@ -38,7 +49,7 @@ def group_norm(
             of_cells = upstream * _spread(gain) - cells * _spread(slope) + _spread(shift)
             return of_cells, _like(of_scale, scale), _like(of_offset, offset)
 
-        return cells * _spread(gain) + _spread(offset - gain * mean), backward
+        return tf.nn.relu(forward()) if relu else forward(), backward
 
     y = normalized(_cells(x), scale, offset)
     return tf.reshape(tf.cast(y, x.dtype), [-1, *x.shape[1:]])

@@ -153,9 +153,11 @@ class Layers:
         scale = scale * tf.math.rsqrt(variance + _NORM_EPSILON)
         return x * _across(scale, x) + _across(offset - scale * mean, x)
 
-    def group_norm(self, x: tf.Tensor, name: str, groups: int, *, film: bool = False) -> tf.Tensor:
+    def group_norm(
+        self, x: tf.Tensor, name: str, groups: int, *, film: bool = False, relu: bool = False
+    ) -> tf.Tensor:
         scale, offset = self._affine(x, name, film)
-        return group_norm(x, scale, offset, groups, _NORM_EPSILON)
+        return group_norm(x, scale, offset, groups, _NORM_EPSILON, relu)
 
     def layer_norm(
         self, x: tf.Tensor, name: str, epsilon: float, *, film: bool = False
@@ -198,7 +200,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
     if size == 1:
         # On small maps oneDNN's matrix product beats its convolution, whose strided form at times
         # gets the kernel's gradient wrong under AVX2.
-        x = x if stride == 1 else x[:, ::stride, ::stride]
+        x = x if stride == 1 else tf.nn.avg_pool2d(x, 1, stride, "VALID")
         y = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), tf.reshape(kernel, kernel.shape[2:]))
         return tf.reshape(y, [-1, *x.shape[1:3], kernel.shape[-1]])
     if stride == 1:

@@ -1,6 +1,7 @@
 """Vision transformers, under Hugging Face's names for the weights."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class Transformer:
             x, asking = x[:, :1], y[:, :1]
         x += scaled(self._attention(layers, asking, y, f"{name}.attention"), 1)
         y = layers.layer_norm(x, f"{name}.{self.norms[1]}", self.epsilon, film=True)
-        y = tf.nn.gelu(layers.dense(y, f"{name}.{self.mlp[0]}", 4 * self.width))
+        y = _gelu(layers.dense(y, f"{name}.{self.mlp[0]}", 4 * self.width))
         return x + scaled(layers.dense(y, f"{name}.{self.mlp[1]}", self.width), 2)
 
     def _attention(self, layers: Layers, asking: tf.Tensor, x: tf.Tensor, name: str) -> tf.Tensor:
@@ -77,6 +78,17 @@ class Transformer:
         y = tf.transpose(tf.matmul(scores, by_head(x, "value")), [0, 2, 1, 3])
         y = tf.reshape(y, [-1, asking.shape[1], self.width])
         return layers.dense(y, f"{name}.output.dense", self.width)
+
+
+@tf.custom_gradient
+def _gelu(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+    """Keeps one tensor for the backward pass, where automatic differentiation keeps three."""
+    below = 0.5 * tf.math.erf(x * 0.5**0.5) + 0.5
+
+    def backward(upstream: tf.Tensor) -> tf.Tensor:
+        return upstream * (below + x * tf.exp(-0.5 * tf.square(x)) * (2 * np.pi) ** -0.5)
+
+    return x * below, backward
 
 
 def _bicubic(source: int, target: int) -> np.ndarray:

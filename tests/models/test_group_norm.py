@@ -5,8 +5,9 @@ from filmfed.backend import tf
 from filmfed.models.group_norm import group_norm
 
 
+@pytest.mark.parametrize("relu", [False, True])
 @pytest.mark.parametrize("affine_shape", [(6,), (2, 6)])
-def test_the_written_gradient_is_that_of_the_textbook_formula(affine_shape):
+def test_the_written_gradient_is_that_of_the_textbook_formula(affine_shape, relu):
     rng = np.random.default_rng(0)
     shapes = (2, 3, 3, 6), affine_shape, affine_shape, (2, 3, 3, 6)
     x, scale, offset, upstream = (tf.constant(1 + rng.standard_normal(s, "f")) for s in shapes)
@@ -15,7 +16,8 @@ def test_the_written_gradient_is_that_of_the_textbook_formula(affine_shape):
         grouped = tf.reshape(x, [2, 9, 2, 3])
         mean, variance = tf.nn.moments(grouped, [1, 3], keepdims=True)
         unit = tf.reshape((grouped - mean) / tf.sqrt(variance + 1e-5), x.shape)
-        return unit * tf.reshape(scale, [-1, 1, 1, 6]) + tf.reshape(offset, [-1, 1, 1, 6])
+        y = unit * tf.reshape(scale, [-1, 1, 1, 6]) + tf.reshape(offset, [-1, 1, 1, 6])
+        return tf.nn.relu(y) if relu else y
 
     def value_and_gradients(function):
         with tf.GradientTape() as tape:
@@ -23,6 +25,6 @@ def test_the_written_gradient_is_that_of_the_textbook_formula(affine_shape):
             y = function()
         return [y, *tape.gradient(y, [x, scale, offset], upstream)]
 
-    ours = value_and_gradients(lambda: group_norm(x, scale, offset, 2, 1e-5))
+    ours = value_and_gradients(lambda: group_norm(x, scale, offset, 2, 1e-5, relu))
     for found, expected in zip(ours, value_and_gradients(textbook), strict=True):
         np.testing.assert_allclose(found, expected, atol=2e-5)
