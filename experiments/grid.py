@@ -11,12 +11,13 @@ from typing import Any
 
 from filmfed.console import log
 from filmfed.errors import InputError, suggestion
-from filmfed.experiments.settings import WorkerSettings
 from filmfed.experiments.workers import start_workers
 from filmfed.files import digest
 from filmfed.settings import Settings, setting, value_type
 
 Point = dict[str, Any]
+Run = dict[str, Any]
+_KEPT = ("test", "validation", "privacy", "error")
 _LONGEST_NAME = 120
 _SET_BY_THE_SWEEP = ("seed", "output_dir", "workers", "ray_address")
 
@@ -66,7 +67,7 @@ def config_at(base: Any, config_class: type[Settings], point: Mapping[str, Any],
     return config_class(**values)
 
 
-def _attempt(train: Callable[[Any], dict[str, Any]], _: None, config: Any) -> dict[str, Any]:
+def _attempt(train: Callable[[Any], Run], _: None, config: Any) -> Run:
     log.info("Run %s", config.output_dir)
     try:
         return train(config)
@@ -79,22 +80,24 @@ def _attempt(train: Callable[[Any], dict[str, Any]], _: None, config: Any) -> di
 
 @contextlib.contextmanager
 def grid_runner(
-    train: Callable[[Any], dict[str, Any]], settings: WorkerSettings
-) -> Iterator[Callable[[Sequence[Any]], list[dict[str, Any]]]]:
-    """Yields a function from configs to results. A failed run's result is {"error": cause}."""
+    train: Callable[[Any], Run], sweep: Any, config_class: type[Settings], root: Path
+) -> Iterator[Callable[[Sequence[Point]], list[Run]]]:
+    """Yields a function that runs points over the sweep's seeds. A failed run has an "error"."""
     task = functools.partial(_attempt, train)
-    with contextlib.ExitStack() as stack:
-        workers = (
-            stack.enter_context(start_workers(settings, type(None))) if settings.uses_ray else None
-        )
+    pool = start_workers(sweep, type(None)) if sweep.uses_ray else contextlib.nullcontext()
+    with pool as workers:
 
-        def run_all(configs: Sequence[Any]) -> list[dict[str, Any]]:
+        def run_points(points: Sequence[Point]) -> list[Run]:
+            seeds = range(sweep.seed, sweep.seed + sweep.seeds)
+            seeded = [{**point, "seed": seed} for point in points for seed in seeds]
+            configs = [config_at(sweep, config_class, point, root) for point in seeded]
             results = workers.map(task, configs) if workers else (task(None, c) for c in configs)
-            collected = []
-            for config, result in zip(configs, results, strict=True):
+            runs = []
+            for point, config, result in zip(seeded, configs, results, strict=True):
                 if "error" in result:
                     log.warning("%s failed: %s", config.output_dir, result["error"])
-                collected.append(result)
-            return collected
+                kept = {key: result[key] for key in _KEPT if key in result}
+                runs.append({"output_dir": config.output_dir, "settings": point, **kept})
+            return runs
 
-        yield run_all
+        yield run_points

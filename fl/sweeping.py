@@ -6,14 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from filmfed.errors import InputError
-from filmfed.experiments.grid import Point, config_at, grid_points, grid_runner
+from filmfed.experiments.grid import Point, Run, config_at, grid_points, grid_runner
 from filmfed.experiments.run_folder import open_run
 from filmfed.fl.config import FederatedConfig, FederatedSweepConfig
 from filmfed.fl.training import train
 from filmfed.imagesets.loading import load_dataset
 from filmfed.models.metrics import headline
-
-Run = dict[str, Any]
 
 _RATES = (0.01, 0.05, 0.1)
 _SMALL_SET_SERVER_RATES = (0.05, 0.1, 0.5)
@@ -38,24 +36,7 @@ def sweep(config: FederatedSweepConfig) -> dict[str, Any]:
         for point in points:
             config_at(config, FederatedConfig, point, folder.path)  # Refuses bad values now.
         folder.begin()
-        with grid_runner(train, config) as run_all:
-
-            def run_points(points: Sequence[Point]) -> list[Run]:
-                seeded = [
-                    {**point, "seed": config.seed + n}
-                    for point in points
-                    for n in range(config.seeds)
-                ]
-                configs = [
-                    config_at(config, FederatedConfig, point, folder.path) for point in seeded
-                ]
-                kept = ("test", "validation", "privacy", "error")
-                return [
-                    {"output_dir": one.output_dir, "settings": point}
-                    | {k: result[k] for k in kept if k in result}
-                    for point, one, result in zip(seeded, configs, run_all(configs), strict=True)
-                ]
-
+        with grid_runner(train, config, FederatedConfig, folder.path) as run_points:
             if config.grid:
                 runs = candidates = run_points(points)
             else:

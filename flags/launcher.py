@@ -3,6 +3,7 @@
 import errno
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
@@ -72,6 +73,9 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     gc.set_threshold(50_000)  # Importing and tracing make millions of objects that all live on.
+    for stream in (sys.stdout, sys.stderr):  # Many a locale's encoding has no ε.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(run(sys.argv[1:]))
 

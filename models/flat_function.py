@@ -9,7 +9,7 @@ from filmfed.models.devices import Placement
 
 
 def call_flat(traced: Any, tensors: Sequence[tf.Tensor]) -> Any:
-    """Calls a concrete function without matching its signature, which can cost more than it does."""
+    """Calls a concrete function without matching its signature, which may take longer."""
     return traced._call_flat(list(tensors), traced.captured_inputs)
 
 

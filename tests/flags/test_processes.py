@@ -29,3 +29,11 @@ def test_the_demo_prints_only_its_own_lines_and_leaves_no_process(tmp_path):
         done.stderr
     )
     assert not [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(tmp_path)]
+
+
+def test_the_statement_is_printed_in_a_locale_without_greek(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = (
+        "-m filmfed.flags.launcher budget --epsilon=2 --delta=1e-5 --sampling_rate=1 --steps=1"
+    )
+    assert "ε = 2" in subprocess.check_output([sys.executable, *command.split()]).decode()
