@@ -49,14 +49,13 @@ def run(name: str, flags: str, arguments: argparse.Namespace) -> dict[str, Any]:
 
 def tuned_fedadam(arguments: argparse.Namespace) -> None:
     """DP-FedAdam at a true ε = 8, with its best settings on 15 held-out clients."""
-    base = f"--preset=cifar100_true_epsilon {_CIFAR}"
+    base = f"--preset=cifar100_true_epsilon {_CIFAR} --client_epochs_per_round=1"
     schedules = [(5, 85), (20, 85), (50, 20)]
     clips = ["--target_unclipped_quantile=0 --l2_norm_clip=0.1", "--target_unclipped_quantile=0.1"]
-    grid = itertools.product((1, 5), schedules, clips, (0.03, 0.3))
     candidates = [
         f"{base} --total_rounds={rounds} --clients_per_round={cohort} {clip} "
-        f"--server_learning_rate={rate} --client_epochs_per_round={epochs}"
-        for epochs, (rounds, cohort), clip, rate in grid
+        f"--server_learning_rate={rate}"
+        for (rounds, cohort), clip, rate in itertools.product(schedules, clips, (0.03, 0.3))
     ]
     scores = [
         run(f"tuning_{index}", f"{flags} --validation_clients=15", arguments)["validation"]
