@@ -7,6 +7,7 @@ and pixels repeat a short random block, which keeps the folder small enough to c
 import argparse
 import functools
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -114,6 +115,16 @@ def flat(step: Callable[..., Any], arguments: Any, xla: bool) -> tuple[Any, list
     return tf.function(function, jit_compile=xla, autograph=False), tensors
 
 
+def untupled(module: str) -> str:
+    """Makes `main` return its results one by one, since JAX's runtime takes no tuple."""
+    if alias := re.match(r"!tuple = (.*)\n", module):
+        module = module[alias.end() :].replace("!tuple", alias[1])
+    module = re.sub(r"(@main.*-> )tuple<(.*)> \{", r"\1(\2) {", module)
+    return re.sub(
+        r"%\d+ = stablehlo.tuple (.*?) \{.*\n.*return.*: tuple<(.*)>", r"return \1 : \2", module
+    )
+
+
 class Folder:
     def __init__(self, path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
@@ -125,7 +136,7 @@ class Folder:
         function, tensors = flat(*build(case.groups, XLA), xla=True)
         hlo = function.experimental_get_compiler_ir(*tensors)(stage="hlo_serialized")
         module = xla_extension.mlir.xla_computation_to_mlir_module(xla_client.XlaComputation(hlo))
-        (self._path / f"{name}.mlir").write_text(module)
+        (self._path / f"{name}.mlir").write_text(untupled(module))
         tensors += function.get_concrete_function(*tensors).captured_inputs
         on_cpu, few = flat(*build(min(case.groups, CHECKED_GROUPS), CPU), xla=False)
         self._cases[name] = {
