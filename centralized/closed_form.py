@@ -44,12 +44,17 @@ class ClosedForm(Learner):
     def unit(self, x: tf.Tensor) -> tf.Tensor:
         return tf.math.l2_normalize(flattened(self.classifier.normalization(x)), 1)
 
-    def class_sums(self, noise_multiplier: float | None) -> np.ndarray:
-        """[width, classes]. An example adds to one column, so all together have sensitivity 1."""
+    def class_sums(self, noise_multiplier: float | None, *, centred: bool) -> np.ndarray:
+        """[width, classes], with sensitivity 1 in all.
+
+        `centred` leaves out the mean of the columns, and spends its share on their differences.
+        """
         classes = self.classifier.num_classes
-        return private_sum(
+        codes = np.eye(classes, dtype=np.float32) - centred / classes
+        length = float(np.linalg.norm(codes[0]))
+        return length * private_sum(
             self.inputs,
-            lambda x, labels: [self.unit(x), tf.one_hot(tf.cast(labels, tf.int32), classes)],
+            lambda x, labels: [self.unit(x), tf.gather(codes / length, tf.cast(labels, tf.int32))],
             noise_multiplier,
             self.job.secret.branch("class sums"),
         )
@@ -75,7 +80,8 @@ class Prototypes(ClosedForm):
     one_off_shares = (1.0,)
 
     def solve(self, noise: Sequence[float | None]) -> np.ndarray:
-        sums = self.class_sums(noise[0])
+        # Centring would drown a small class, so it needs classes that are known to be equal.
+        sums = self.class_sums(noise[0], centred=bool(self.config.examples_per_class))
         return sums / np.maximum(np.linalg.norm(sums, axis=0), 1e-12)
 
 
@@ -99,4 +105,4 @@ class LeastSquares(ClosedForm):
         # The noise alone has eigenvalues up to this, so none below it says anything.
         noise_edge = (noise[1] or 0) * math.sqrt(2 * len(values))
         values = np.maximum(values, noise_edge) + self.config.ridge
-        return vectors / values @ (vectors.T @ self.class_sums(noise[0]))
+        return vectors / values @ (vectors.T @ self.class_sums(noise[0], centred=True))

@@ -52,13 +52,21 @@ def test_without_privacy_the_heads_are_the_textbook_ones():
     job = job_of(blobs(), epsilon=np.inf, ridge=0.5)
     x, y = job.train.source.read(job.train.rows), np.eye(3)[job.train.labels]
     x = x / np.linalg.norm(x, axis=1, keepdims=True)
-    ridge, sums = Ridge(0.5, fit_intercept=False).fit(x, y).coef_.T, x.T @ y
+    ridge, sums = Ridge(0.5, fit_intercept=False).fit(x, y - 1 / 3).coef_.T, x.T @ y
     np.testing.assert_allclose(LeastSquares(job).fit().weights()["head.weight"], ridge, atol=1e-4)
     np.testing.assert_allclose(
         Prototypes(job).fit().weights()["head.weight"],
         sums / np.linalg.norm(sums, axis=0),
         atol=1e-5,
     )
+
+
+def test_centred_class_sums_get_less_noise_for_the_same_sensitivity():
+    learner = Prototypes(job_of(blobs(width=3000), epsilon=1))
+    plain, centred = (learner.class_sums(0.0, centred=flag) for flag in (False, True))
+    np.testing.assert_allclose(centred, plain - plain.mean(1, keepdims=True), atol=1e-5)
+    noise = learner.class_sums(2.0, centred=True) - centred
+    assert noise.std() == pytest.approx(2 * np.sqrt(2 / 3), rel=0.03)
 
 
 def test_centring_subtracts_the_mean_of_the_unit_features():
