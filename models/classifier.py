@@ -16,8 +16,8 @@ from filmfed.errors import InputError
 from filmfed.keys import generator
 from filmfed.models.backbone import Extractor, Outline
 from filmfed.models.gradients import Batch, Gradients, Tensors
-from filmfed.models.group_norm import group_moments
 from filmfed.models.layers import Layers
+from filmfed.models.norms import group_moments
 from filmfed.models.small_cnn import small_cnn
 from filmfed.models.store import Weights, WeightSpec
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from filmfed.backend import eager_mode, tf
 from filmfed.models import winograd
-from filmfed.models.group_norm import group_norm
+from filmfed.models.norms import group_norm, standardized
 from filmfed.models.store import WeightSpec, WeightStore
 
 _NORM_EPSILON = 1e-5
@@ -163,11 +163,7 @@ class Layers:
         self, x: tf.Tensor, name: str, epsilon: float, *, film: bool = False
     ) -> tf.Tensor:
         scale, offset = self._affine(x, name, film)
-        exact = tf.cast(x, tf.float32)
-        centred = exact - tf.reduce_mean(exact, -1, keepdims=True)
-        variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
-        unit = tf.cast(centred * tf.math.rsqrt(variance + epsilon), x.dtype)
-        return unit * _across(scale, x) + _across(offset, x)
+        return standardized(x, epsilon) * _across(scale, x) + _across(offset, x)
 
     def _affine(self, x: tf.Tensor, name: str, film: bool) -> tuple[tf.Tensor, tf.Tensor]:
         shape, role = (x.shape[-1],), "film" if film else "weight"

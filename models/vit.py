@@ -82,13 +82,16 @@ class Transformer:
 
 @tf.custom_gradient
 def _gelu(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-    """Keeps one tensor for the backward pass, where automatic differentiation keeps three."""
-    below = 0.5 * tf.math.erf(x * 0.5**0.5) + 0.5
+    """Keeps only `x` for the backward pass, where automatic differentiation keeps three tensors."""
+
+    def below() -> tf.Tensor:
+        return 0.5 * tf.math.erf(x * 0.5**0.5) + 0.5
 
     def backward(upstream: tf.Tensor) -> tf.Tensor:
-        return upstream * (below + x * tf.exp(-0.5 * tf.square(x)) * (2 * np.pi) ** -0.5)
+        with tf.control_dependencies([upstream]):
+            return upstream * (below() + x * tf.exp(-0.5 * tf.square(x)) * (2 * np.pi) ** -0.5)
 
-    return x * below, backward
+    return x * below(), backward
 
 
 def _bicubic(source: int, target: int) -> np.ndarray:

@@ -1,12 +1,28 @@
-"""Group normalisation, with its gradient written out.
+"""Layer and group normalisation, with their gradients written out.
 
-Automatic differentiation would pass over the feature map twice as often, in a much larger graph.
+Automatic differentiation would keep twice as much, and pass over it twice as often.
 """
 
 import math
 from collections.abc import Callable
 
 from filmfed.backend import tf
+
+
+def standardized(x: tf.Tensor, epsilon: float) -> tf.Tensor:
+    """To mean 0 and variance 1 along the last axis."""
+
+    def mean(values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(values, -1, keepdims=True)
+
+    @tf.custom_gradient
+    def normalized(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        centred = x - mean(x)
+        inverse = tf.math.rsqrt(mean(tf.square(centred)) + epsilon)
+        unit = centred * inverse
+        return unit, lambda error: (error - mean(error) - unit * mean(error * unit)) * inverse
+
+    return tf.cast(normalized(tf.cast(x, tf.float32)), x.dtype)
 
 
 def group_moments(x: tf.Tensor, groups: int) -> tuple[tf.Tensor, tf.Tensor]:

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from filmfed.backend import tf
-from filmfed.models.group_norm import group_norm
+from filmfed.models.norms import group_norm
+from filmfed.models.vit import _gelu
 
 
 @pytest.mark.parametrize("relu", [False, True])
@@ -28,3 +29,13 @@ def test_the_written_gradient_is_that_of_the_textbook_formula(affine_shape, relu
     ours = value_and_gradients(lambda: group_norm(x, scale, offset, 2, 1e-5, relu))
     for found, expected in zip(ours, value_and_gradients(textbook), strict=True):
         np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+def test_the_written_gelu_and_its_gradient_equal_tensorflows():
+    x, found = tf.linspace(-6.0, 6.0, 49), []
+    for gelu in (_gelu, tf.nn.gelu):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = gelu(x)
+        found.append([y, tape.gradient(y, x)])
+    np.testing.assert_allclose(*found, atol=1e-6)
