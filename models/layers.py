@@ -15,6 +15,7 @@ from filmfed.models.norms import group_norm, standardized
 from filmfed.models.store import WeightSpec, WeightStore
 
 _NORM_EPSILON = 1e-5
+_MAX_PATCHED_SIDE = 4  # On larger maps, oneDNN is as fast.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,6 +91,9 @@ class Layers:
         if store is None or name in self._adapted:
             weight = self.weight(name, WeightSpec(shape))
             kernel = tf.cast(rule.to_kernel(weight) if rule else weight, x.dtype)
+            is_small = size == 3 and kernel.shape.rank == 4 and x.shape[1] <= _MAX_PATCHED_SIDE
+            if self._small_map_kernels and is_small:
+                return convolve_patches(x, kernel, stride)
             return convolve(x, kernel, stride)
 
         def frozen_kernel() -> np.ndarray:
@@ -203,6 +207,21 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
         return tf.nn.conv2d(x, kernel, 1, "SAME")
     # Explicit padding inside the convolution would leave oneDNN's kernels.
     return tf.nn.conv2d(x if size == stride else pad(x, size // 2), kernel, stride, "VALID")
+
+
+def convolve_patches(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
+    """`convolve` as two matrix products: one picks a small map's patches, and one weighs them.
+
+    oneDNN's gradient of a kernel is several times slower on such maps, and so are slices.
+    """
+    side, (size, _, channels, filters) = x.shape[1], kernel.shape
+    starts = np.arange(0, side, stride) - size // 2
+    line = np.add.outer(starts, np.arange(size))[..., None] == np.arange(side)
+    picks = np.einsum("yia,xjb->yxijab", line, line).reshape(-1, side * side).astype(np.float32)
+    patches = tf.matmul(picks, tf.reshape(x, [-1, side * side, channels]))
+    depth = size * size * channels
+    y = tf.matmul(tf.reshape(patches, [-1, depth]), tf.reshape(kernel, [depth, filters]))
+    return tf.reshape(y, [-1, len(starts), len(starts), filters])
 
 
 def standardize_imagenet(images: tf.Tensor) -> tf.Tensor:

@@ -13,7 +13,7 @@ from filmfed.models.catalog import BackboneSettings
 from filmfed.models.classifier import Classifier
 from filmfed.models.devices import Placement
 from filmfed.models.gradients import Batch
-from filmfed.models.layers import Layers
+from filmfed.models.layers import Layers, convolve, convolve_patches
 from filmfed.models.vit import Transformer
 
 
@@ -91,6 +91,26 @@ def test_small_map_convolutions_equal_direct_ones(side):
         )
         < 1e-5
     )
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("side", [1, 2, 3, 4])
+def test_convolutions_by_patches_equal_direct_ones_with_their_gradients(side, stride):
+    rng = np.random.default_rng(side)
+    x, kernel = (
+        tf.constant(rng.standard_normal(s, "f4")) for s in [(3, side, side, 5), (3, 3, 5, 4)]
+    )
+
+    def results(convolution):
+        with tf.GradientTape() as tape:
+            tape.watch([x, kernel])
+            y = convolution(x, kernel, stride)
+            loss = tf.sin(y)
+        return y, *tape.gradient(loss, [x, kernel])
+
+    for ours, direct in zip(results(convolve_patches), results(convolve), strict=True):
+        assert ours.shape == direct.shape
+        assert relative_error(ours, direct) < 1e-5
 
 
 def tiny_transformer(layers, images, options):
