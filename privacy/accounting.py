@@ -47,7 +47,6 @@ def calibrate(
 ) -> float:
     """The noise multiplier whose ε is at most `epsilon`, and just under it."""
 
-    @functools.cache
     def excess(log_noise: float) -> float:
         spent = epsilon_of(event_at(math.exp(log_noise)), delta, accountant)
         return math.log(min(max(spent, 1e-9), 1e9) / epsilon)
