@@ -1,32 +1,42 @@
-"""Federated runs by their flags, each in a folder named after them, so that a benchmark resumes."""
+"""Runs by their flags, each in a folder named after them, so that a benchmark resumes."""
 
 import json
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from filmfed import fl
+from filmfed import centralized, fl
 from filmfed.files import digest
 from filmfed.flags import launcher
 from filmfed.models.metrics import headline
 
 SEEDS = (0, 1, 2)
+TRAINERS: dict[str, Callable[[Any], object]] = {"fl-train": fl.train, "probe": centralized.probe}
 
 
-def result_of(root: Path, flags: Sequence[str]) -> dict[str, Any]:
-    folder = root / digest("fl-train", *flags)[:12]
+def finished_run(root: Path, command: str, flags: Sequence[str]) -> Path:
+    folder = root / digest(command, *flags)[:12]
     if not (folder / "result.json").exists():
-        config, *_ = launcher.command("fl-train").parse([*flags, f"--output_dir={folder}"])
-        fl.train(config)
-    return dict(json.loads((folder / "result.json").read_text("utf-8")))
+        config, *_ = launcher.command(command).parse([*flags, f"--output_dir={folder}"])
+        TRAINERS[command](config)
+    return folder
+
+
+def seeded_runs(root: Path, command: str, flags: Sequence[str]) -> list[Path]:
+    return [finished_run(root, command, [*flags, f"--seed={seed}"]) for seed in SEEDS]
 
 
 def over_seeds(root: Path, flags: Sequence[str]) -> list[dict[str, Any]]:
-    return [result_of(root, [*flags, f"--seed={seed}"]) for seed in SEEDS]
+    """The results of federated runs."""
+    folders = seeded_runs(root, "fl-train", flags)
+    return [json.loads((folder / "result.json").read_text("utf-8")) for folder in folders]
+
+
+def mean_and_deviation(fractions: Sequence[float]) -> str:
+    """In percent."""
+    return f"{100 * statistics.mean(fractions):.1f} ± {100 * statistics.stdev(fractions):.1f}"
 
 
 def test_score(results: Sequence[dict[str, Any]]) -> str:
-    """The mean and the deviation, in percent."""
-    scores = [100 * headline(result["test"])[1] for result in results]
-    return f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}"
+    return mean_and_deviation([headline(result["test"])[1] for result in results])

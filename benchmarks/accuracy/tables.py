@@ -1,14 +1,13 @@
-"""Reruns Table 17's CIFAR-100 rows for a ResNet-18 head, beside the paper's. Runs resume."""
+"""Reruns a paper's CIFAR-100 rows at full size, and prints them beside its own. Runs resume."""
 
 import argparse
 import math
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from benchmarks.accuracy.auto import SETS
-from benchmarks.accuracy.runs import over_seeds, test_score
+from benchmarks.accuracy.runs import mean_and_deviation, over_seeds, seeded_runs, test_score
 from filmfed.privacy.guarantee import rounded_up
 from filmfed.reports.published import papers
 
@@ -19,14 +18,18 @@ TABLE_17 = {
     "cifar100_true_epsilon_tuned": 8,
 }
 FEDERATION = [*SETS["cifar100_full"].split(), "--rounds_per_eval=0"]
+TABLE_6 = "ssl_table6_cifar100_tuned"
 
 
 def table_17(data: list[str], root: Path, augment: bool) -> None:
     heads = papers.few_shot().query("model_type == 'resnet18' and adaptation == 'head'")
-    figures = heads.query("table == 17 and dataset == 'cifar100'")
+    figures = heads.query("table == 17 and dataset == 'cifar100'").set_index("level").value
     for preset, level in TABLE_17.items():
         flags = [f"--preset={preset}", f"--augment={augment}", *FEDERATION]
-        print_row(preset, over_seeds(root, [*flags, *data]), figures[figures.level == level])
+        results = over_seeds(root, [*flags, *data])
+        privacy = results[0]["privacy"]
+        epsilon = rounded_up(privacy["epsilon"]) if privacy else "∞"
+        print_row(preset, epsilon, test_score(results), figures[level])
     print("\nOur users are dealt as TensorFlow Federated's were, but are not the same ones.")
     print("ResNet-18's weights come from another ImageNet training.")
     print("Our client rates lie above the paper's grid.")
@@ -34,21 +37,42 @@ def table_17(data: list[str], root: Path, augment: bool) -> None:
         print("The paper augments its images, which --augment does here too.")
 
 
-def print_row(preset: str, results: list[dict[str, Any]], published: pd.DataFrame) -> None:
-    privacy, theirs = results[0]["privacy"], 100 * published.value.item()
-    epsilon = rounded_up(privacy["epsilon"]) if privacy else "∞"
-    print(f"| {preset} | {epsilon} | {test_score(results)} | {theirs:.1f} |", flush=True)
+def table_6(data: list[str], root: Path) -> None:
+    """The paper scores a run after each epoch, so both budgets are points of one curve."""
+    scatternets = papers.self_supervised().query("model_type == 'scatternet'")
+    figures = scatternets.query("table == 6 and dataset == 'cifar100'").set_index("level").value
+    folders = seeded_runs(root, "probe", [f"--preset={TABLE_6}", *data])
+    curves = [pd.read_csv(run / "metrics.csv").dropna(subset="test_accuracy") for run in folders]
+    for level, theirs in figures.items():
+        points = [curve[curve.epsilon <= level].iloc[-1] for curve in curves]
+        ours = mean_and_deviation([point.test_accuracy for point in points])
+        print_row(TABLE_6, rounded_up(points[0].epsilon), ours, theirs)
+    print("\nA row is the last epoch within ε = 1, or within ε = 2.")
+    print("The paper does not give its epochs or its learning rate, and averages five runs.")
+
+
+def print_row(preset: str, epsilon: str, ours: str, theirs: float) -> None:
+    print(f"| {preset} | {epsilon} | {ours} | {100 * theirs:.1f} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "table",
+        type=int,
+        choices=(17, 6),
+        help="17: the few-shot paper's ResNet-18 head. 6: the self-supervised paper's ScatterNet.",
+    )
     parser.add_argument("data_path", help="All of CIFAR-100, as .npz")
-    parser.add_argument("--augment", action="store_true", help="It caches four views an image.")
+    parser.add_argument("--augment", action="store_true", help="For 17: four views an image.")
     parser.add_argument("--output_dir", type=Path, default=Path("runs/tables"))
     options = parser.parse_args()
     print("| Preset | True ε | Ours | The paper's |\n| --- | --- | --- | --- |")
     data = ["--dataset_name=", f"--data_path={options.data_path}"]
-    table_17(data, options.output_dir, options.augment)
+    if options.table == 17:
+        table_17(data, options.output_dir, options.augment)
+    else:
+        table_6(data, options.output_dir)
 
 
 if __name__ == "__main__":
