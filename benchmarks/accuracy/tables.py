@@ -43,11 +43,13 @@ def table_6(data: list[str], root: Path) -> None:
     figures = scatternets.query("table == 6 and dataset == 'cifar100'").set_index("level").value
     folders = seeded_runs(root, "probe", [f"--preset={TABLE_6}", *data])
     curves = [pd.read_csv(run / "metrics.csv").dropna(subset="test_accuracy") for run in folders]
+    epsilons = curves[0].epsilon  # Seeds do not change them.
     for level, theirs in figures.items():
-        points = [curve[curve.epsilon <= level].iloc[-1] for curve in curves]
-        ours = mean_and_deviation([point.test_accuracy for point in points])
-        print_row(TABLE_6, rounded_up(points[0].epsilon), ours, theirs)
-    print("\nA row is the last epoch within ε = 1, or within ε = 2.")
+        last_within, first_past = epsilons[epsilons <= level][-1:], epsilons[epsilons > level][:1]
+        for row, epsilon in [*last_within.items(), *first_past.items()]:
+            ours = mean_and_deviation([curve.test_accuracy[row] for curve in curves])
+            print_row(TABLE_6, rounded_up(epsilon), ours, theirs)
+    print("\nThe paper's figures are at ε = 1 and 2. No epoch ends at 1, so two rows bracket it.")
     print("The paper does not give its epochs or its learning rate, and averages five runs.")
 
 
