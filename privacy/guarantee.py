@@ -87,7 +87,7 @@ def rounded_up(epsilon: float) -> str:
     if not math.isfinite(epsilon):
         return "inf"
     context = decimal.Context(prec=4, rounding=decimal.ROUND_CEILING)
-    return f"{float(context.create_decimal(repr(epsilon))):g}"
+    return f"{float(context.create_decimal(str(epsilon))):g}"
 
 
 def statement(guarantee: Guarantee | None) -> str:

@@ -148,4 +148,5 @@ def test_a_printed_epsilon_is_never_below_the_true_one():
         "207.1",
         "inf",
     ]
+    assert rounded_up(np.float64(1.00001)) == "1.001"
     assert "NOT private" in statement(compute_budget(BudgetConfig(epsilon=math.inf)))
