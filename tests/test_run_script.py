@@ -102,7 +102,7 @@ def test_test_and_python_reach_their_programs_even_through_a_link(machine):
     (machine.bin / "link").symlink_to("../my check out/run")
     _, output, _ = machine.run("test", "-k", "a or b", script="bin/link")
     assert output[0] == str(machine.checkout)
-    assert output[3:] == ["pytest", "-n", "2", "--dist=loadfile", "-k", "a or b"]
+    assert output[3:] == ["pytest", "-n", "2", "--dist=worksteal", "-k", "a or b"]
     assert machine.run("python", "x.py")[1] == [str(machine.home), "x.py"]
 
 
