@@ -58,21 +58,27 @@ class ExampleGradients:
         example: Sequence[tf.TensorSpec],
         secret_seed: int,
     ) -> None:
-        def gradient(seed: int | None, parts: list[tf.Tensor]) -> Tensors:
-            if seed is not None:
-                tf.compat.v1.get_default_graph().seed = seed
+        def gradient(seeded: bool, parts: list[tf.Tensor]) -> Tensors:
+            graph = tf.compat.v1.get_default_graph()
+            if seeded or graph.seed is not None:
+                graph.seed = secret_seed
             with tf.GradientTape() as tape:
                 value = tf.reduce_sum(loss(*(part[None] for part in parts)))
             found = tape.gradient(value, variables, unconnected_gradients="zero")
             return {name: tf.convert_to_tensor(each) for name, each in found.items()}
 
-        def trace(seed: int | None) -> Any:
-            function = tf.function(lambda parts: gradient(seed, parts), autograph=False)
+        def trace(seeded: bool) -> Any:
+            function = tf.function(lambda parts: gradient(seeded, parts), autograph=False)
             return function.get_concrete_function(list(example))
 
-        self._gradient = trace(None)
-        if any(node.op in _DRAWS and node.attr["seed"].i for node in _nodes(self._gradient)):
-            self._gradient = trace(secret_seed)
+        self._gradient = trace(seeded=False)
+        if _has_known_draws(self._gradient, secret_seed):
+            self._gradient = trace(seeded=True)
+        if _has_known_draws(self._gradient, secret_seed):
+            raise InputError(
+                "The loss calls a tf.function that draws from a fixed seed, so one example could "
+                "change the others' draws. Call the plain function: minimize compiles it."
+            )
         used, nodes = self._gradient.variables, _nodes(self._gradient)
         self._seeds = [each for each in used if _is_seed(each)]
         _refuse_side_effects(nodes, {each.dtype for each in used if not _is_seed(each)})
@@ -101,6 +107,13 @@ class ExampleGradients:
 
 def _is_seed(variable: tf.Variable) -> bool:
     return variable.dtype.is_integer and any(name in variable.name for name in _SEED_NAMES)
+
+
+def _has_known_draws(function: Any, secret_seed: int) -> bool:
+    """A draw has its graph's seed and its own. Only if both are 0 does the system seed it."""
+    draws = (node.attr for node in _nodes(function) if node.op in _DRAWS)
+    pairs = ((draw["seed"].i, draw["seed2"].i) for draw in draws)
+    return any(pair != (0, 0) and pair[0] != secret_seed for pair in pairs)
 
 
 def _nodes(function: Any) -> list[Any]:

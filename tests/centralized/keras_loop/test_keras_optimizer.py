@@ -12,6 +12,13 @@ X = np.random.default_rng(0).standard_normal((10, 4, 4, 1), np.float32)
 Y = np.arange(10) % 2
 
 
+@pytest.fixture(autouse=True)
+def without_a_global_seed():
+    tf.random.set_seed(None)
+    yield
+    tf.random.set_seed(None)
+
+
 def network(*middle):
     start = tf.keras.initializers.GlorotUniform(seed=0)
     model = tf.keras.Sequential(
@@ -124,15 +131,18 @@ def test_every_side_effect_is_refused(kind, tmp_path):
     assert optimizer.iterations == 0 and not kept.numpy().any()
 
 
-@pytest.mark.parametrize("source", ["layer", "operation", "generator"])
-def test_dropout_is_secret_and_apart_for_each_example_whatever_its_seed(source):
+@pytest.mark.parametrize("global_seed", [None, 0, 7])
+@pytest.mark.parametrize("source", ["layer", "operation", "generator", "inner function"])
+def test_dropout_is_secret_and_apart_for_each_example_whatever_its_seed(source, global_seed):
     def kept_counts(noise_seed):
+        tf.random.set_seed(global_seed)
         weights, layer = tf.Variable(tf.zeros(2000)), layers.Dropout(0.5, seed=1)
         generator = tf.random.Generator.from_seed(1)
         drop = {
             "layer": lambda x: layer(x, training=True),
             "operation": lambda x: tf.nn.dropout(x, 0.5, seed=1),
             "generator": lambda x: 2 * x * tf.round(generator.uniform([2000])),
+            "inner function": tf.function(lambda x: tf.nn.dropout(x, 0.5), autograph=False),
         }[source]
         seeds = [*layer.variables, generator.state]
         before = [seed.numpy().tolist() for seed in seeds]
@@ -144,6 +154,17 @@ def test_dropout_is_secret_and_apart_for_each_example_whatever_its_seed(source):
     first, second = kept_counts(0), kept_counts(1)
     assert np.var(first) == pytest.approx(10 / 4, rel=0.15)  # Binomial. Shared masks would give 9.
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.1
+
+
+@pytest.mark.parametrize(("global_seed", "seed"), [(None, 1), (0, None)])
+def test_a_seed_that_cannot_be_replaced_is_refused(global_seed, seed):
+    tf.random.set_seed(global_seed)
+    weights, optimizer = tf.Variable(1.0), full_batch()
+    drop = tf.function(lambda x: tf.nn.dropout(x, 0.5, seed=seed), autograph=False)
+    drop(tf.constant(X[:1]))
+    with pytest.raises(InputError, match="fixed seed"):
+        optimizer.minimize(lambda x: drop(x) * weights, [weights], [X])
+    assert optimizer.iterations == 0
 
 
 def test_an_embedding_and_an_lstm_get_their_gradients():
