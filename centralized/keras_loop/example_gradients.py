@@ -71,15 +71,17 @@ class ExampleGradients:
             function = tf.function(lambda parts: gradient(seeded, parts), autograph=False)
             return function.get_concrete_function(list(example))
 
-        self._gradient = trace(seeded=False)
-        if _has_known_draws(self._gradient, secret_seed):
-            self._gradient = trace(seeded=True)
-        if _has_known_draws(self._gradient, secret_seed):
+        for seeded in (False, True):
+            self._gradient = trace(seeded)
+            nodes = _nodes(self._gradient)
+            if not _has_known_draws(nodes, secret_seed):
+                break
+        else:
             raise InputError(
                 "The loss calls a tf.function that draws from a fixed seed, so one example could "
                 "change the others' draws. Call the plain function: minimize compiles it."
             )
-        used, nodes = self._gradient.variables, _nodes(self._gradient)
+        used = self._gradient.variables
         self._seeds = [each for each in used if _is_seed(each)]
         _refuse_side_effects(nodes, {each.dtype for each in used if not _is_seed(each)})
         # Side by side, examples would share one state of a seed, and few loops can be vectorized.
@@ -109,9 +111,9 @@ def _is_seed(variable: tf.Variable) -> bool:
     return variable.dtype.is_integer and any(name in variable.name for name in _SEED_NAMES)
 
 
-def _has_known_draws(function: Any, secret_seed: int) -> bool:
+def _has_known_draws(nodes: list[Any], secret_seed: int) -> bool:
     """A draw has its graph's seed and its own. Only if both are 0 does the system seed it."""
-    draws = (node.attr for node in _nodes(function) if node.op in _DRAWS)
+    draws = (node.attr for node in nodes if node.op in _DRAWS)
     pairs = ((draw["seed"].i, draw["seed2"].i) for draw in draws)
     return any(pair != (0, 0) and pair[0] != secret_seed for pair in pairs)
 
