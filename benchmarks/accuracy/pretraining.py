@@ -9,10 +9,10 @@ networks. The learned network is pretrained once. Running it again resumes.
 import argparse
 import logging
 import math
-import statistics
 from pathlib import Path
 from typing import Any
 
+from benchmarks.accuracy.runs import mean_and_deviation
 from filmfed.centralized import PretrainConfig, ProbeConfig, pretrain, probe
 from filmfed.console import log
 from filmfed.imagesets.readers.arrays import read_arrays
@@ -77,8 +77,8 @@ def main() -> None:
                 )
                 for seed, choices in enumerate(by_seed)
             )
-            scores = [100 * probe(config, datasets[name])["test"]["accuracy"] for config in configs]
-            cells.append(f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f} |")
+            scores = [probe(config, datasets[name])["test"]["accuracy"] for config in configs]
+            cells.append(f"{mean_and_deviation(scores)} |")
         print(f"| {extractor} |", *cells, flush=True)
 
 

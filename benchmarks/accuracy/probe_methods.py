@@ -9,13 +9,13 @@ student's public set, and every method is scored on the other half.
 import argparse
 import itertools
 import logging
-import statistics
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.accuracy.runs import mean_and_deviation
 from filmfed.centralized import ProbeConfig, probe
 from filmfed.console import log
 from filmfed.imagesets.dataset import Dataset, Split
@@ -64,7 +64,7 @@ def accuracy(dataset: Dataset, method: str, epsilon: int, seed: int, public_file
             epochs_per_eval=0,
             **(pate if method == "pate" else {}),
         )
-        return 100 * probe(config, dataset)["test"]["accuracy"]
+        return probe(config, dataset)["test"]["accuracy"]
 
 
 def main() -> None:
@@ -90,9 +90,7 @@ def main() -> None:
                 for method in METHODS:
                     seeds = range(options.seeds)
                     scores = [accuracy(dataset, method, epsilon, s, public_file) for s in seeds]
-                    cells.append(
-                        f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f} |"
-                    )
+                    cells.append(f"{mean_and_deviation(scores)} |")
                 print(f"| {model_type} | {path.stem} | {epsilon} |", *cells, flush=True)
 
 
