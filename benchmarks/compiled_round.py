@@ -91,13 +91,14 @@ class Watch:
         """Images a second of the last round's largest step, repeated with nothing in between."""
         table, wave, plan, passes = max(self._plans, key=lambda call: call[2][1].values.shape[1])
         with tf.device(wave[0].device):
-            arguments = at_pass(plan, passes[0])
+            inputs, labels, seats = at_pass(plan, passes[0])
+            arguments = tf.gather(table._rows, seats[:, 0]), inputs, labels, seats
             table._compiled_step(wave, *arguments)
             started = time.perf_counter()
             for _ in range(_BARE_STEPS):
                 table._compiled_step(wave, *arguments)
             tf.test.experimental.sync_devices()
-        return _BARE_STEPS * len(arguments[1]) / (time.perf_counter() - started)
+        return _BARE_STEPS * len(labels) / (time.perf_counter() - started)
 
 
 @contextlib.contextmanager

@@ -51,7 +51,8 @@ def main() -> None:
             more["cache_fill_seconds"] = time.perf_counter() - started
         fl.train(config, dataset)
         with open(Path(scratch, "run", "metrics.csv"), newline="") as file:
-            workloads.announce([float(row["seconds"]) for row in csv.DictReader(file)], 0, **more)
+            seconds = [float(row["seconds"]) for row in csv.DictReader(file)]
+        workloads.announce(seconds, first_seconds=seconds[0], **more)
 
 
 if __name__ == "__main__":

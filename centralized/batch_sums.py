@@ -10,9 +10,11 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.keys import mix
+from filmfed.layout import Layout
 from filmfed.models.batches import GroupedExamples, training_batch
 from filmfed.models.classifier import Classifier
 from filmfed.models.feeds.inputs import Inputs
+from filmfed.models.feeds.stored import shown
 from filmfed.models.gradients import Batch, Gradients, Tensors
 from filmfed.models.means import Mean
 from filmfed.models.prediction import lanes_of
@@ -63,7 +65,10 @@ class BatchSums:
         self._usual_most = math.ceil(expected_size + 3 * math.sqrt(expected_size))
         self._batch = training_batch(classifier, placement, physical_batch_size)
         if mean.clips and not classifier.shares_backbone:
-            self._batch.size = 1  # Only then is a pass's gradient one example's own.
+            gradients = functools.partial(_each_example_alone, gradients)
+            if not physical_batch_size:
+                size = Layout(classifier.initial_weights()).size
+                self._batch.size = min(self._batch.size, placement.gradients_per_pass(size))
         weights = {
             name: tf.TensorSpec([None if many_models else 1, *value.shape])
             for name, value in classifier.initial_weights().items()
@@ -125,6 +130,23 @@ class BatchSums:
             whole = GroupedExamples(positions, keys, np.array(list(map(len, block))))
             for examples in whole.in_parts(parts):
                 yield _Chunk(first, examples, slots)
+
+
+def _each_example_alone(
+    gradients: GradientFunction, classifier: Classifier, weights: Tensors, batch: Batch
+) -> Gradients:
+    """The gradient of each example of one model, where `gradients` would give only their sum."""
+    assert classifier.extractor
+
+    def of_one(example: tuple[tf.Tensor, ...]) -> Gradients:
+        image, label, slot = (part[None] for part in example)
+        found = gradients(classifier, weights, Batch(image, label, tf.zeros([1], tf.int32), slot))
+        return tf.nest.map_structure(lambda value: tf.squeeze(value, [0, 1]), found)
+
+    images = shown(batch.inputs, classifier.extractor.image_size)
+    slots = tf.transpose(tf.minimum(batch.layout, 0))  # Padding stays an empty slot.
+    found = tf.vectorized_map(of_one, (images, batch.labels, slots), warn=False)
+    return tf.nest.map_structure(lambda value: value[None], found)
 
 
 def _added(left: Sums, right: Sums) -> Sums:

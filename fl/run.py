@@ -69,7 +69,7 @@ class FederatedTraining(Training):
         return then == (self._config.personalize_epochs, self._config.personalize_learning_rate)
 
     def train(self, run: RunFolder, epsilon_after: Callable[[int], Row]) -> list[Row]:
-        users, placement = len(self._simulation.federation.clients), self._simulation.task.placement
+        users, placement = len(self._simulation.federation.clients), self._simulation.placement
         log.info("Training on %s, with %d clients.", placement, users)
         if self._config.uses_closed_form:
             self._start_from_closed_form(run)

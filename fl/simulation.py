@@ -10,7 +10,7 @@ from filmfed.errors import InputError
 from filmfed.experiments.fingerprints import own_modules
 from filmfed.experiments.workers import start_workers
 from filmfed.fl.audited_round import AuditedRound
-from filmfed.fl.clients.contract import check_client_rule
+from filmfed.fl.clients.contract import check_client_rule, placement_for
 from filmfed.fl.clients.local_training import LocalTraining
 from filmfed.fl.codecs.encoding import Encoding
 from filmfed.fl.config import FederatedConfig
@@ -34,7 +34,6 @@ from filmfed.imagesets.partition import Federation, federate
 from filmfed.models.backbones.store import Weights
 from filmfed.models.classifier import Classifier, Normalization
 from filmfed.models.own.purity import blamed_on
-from filmfed.models.parts import ModelParts
 from filmfed.models.runtime.devices import Placement
 from filmfed.models.task import Task
 from filmfed.privacy.auditing.canaries import Canaries
@@ -67,6 +66,13 @@ class Simulation:
         if self.parts.client_rule:
             check_client_rule(training)
         return training
+
+    @functools.cached_property
+    def placement(self) -> Placement:
+        """Where clients train."""
+        if self.parts.client_rule:
+            return placement_for(self.training, self.task.placement)
+        return self.task.placement
 
     def fixed_facts(self) -> dict[str, Any]:
         """What a resumed run must find unchanged."""
@@ -160,10 +166,7 @@ class Simulation:
 
     def cohort_trainer(self, program: ClientProgram) -> GroupTrainer | TableTrainer:
         """In this process."""
-        inputs, placement = (
-            self.task.inputs(self.federation.train, training=True),
-            self.task.placement,
-        )
+        inputs, placement = self.task.inputs(self.federation.train, training=True), self.placement
         route = TableTrainer if placement.xla else GroupTrainer
         return route(self.config, self.classifier, placement, self._schedule(), inputs, program)
 
@@ -178,8 +181,9 @@ class Simulation:
             return
         config, parts = dataclasses.replace(self.config, noise_seed=None), self.parts
         normalization = self.classifier.normalization
+        for_clients = Parts(model=parts.model, client_rule=parts.client_rule)
         build = functools.partial(
-            _load_worker, config, self.dataset, parts.model, normalization, program
+            _load_worker, config, self.dataset, for_clients, normalization, program
         )
         with start_workers(config, build, own_modules(parts.named())) as workers:
             yield RayTrainer(workers, self._schedule(), program.summation, self.task.placement)
@@ -188,13 +192,13 @@ class Simulation:
 def _load_worker(
     config: FederatedConfig,
     dataset: Dataset | None,
-    model: ModelParts,
+    parts: Parts,
     normalization: Normalization,
     program: ClientProgram,
 ) -> tuple[CohortTrainer, Placement]:
     dataset = given_or_loaded(dataset, config, federated=True)
     # The driver has checked for overlap with the pretraining data.
-    task = Task(config, dataset, seed=config.seed, private=False, parts=model)
+    task = Task(config, dataset, seed=config.seed, private=False, parts=parts.model)
     classifier = dataclasses.replace(task.classifier, normalization=normalization)
-    simulation = Simulation(config, federate(dataset, config, config.seed), task, classifier)
+    simulation = Simulation(config, federate(dataset, config, config.seed), task, classifier, parts)
     return simulation.cohort_trainer(program), task.placement

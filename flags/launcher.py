@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import filmfed
 from filmfed.errors import InputError, suggestion
 from filmfed.flags.command import Command
+from filmfed.memory import is_out_of_memory
 
 COMMANDS = {
     "fl-train": "Federated training under user-level DP",
@@ -72,6 +73,13 @@ def run(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         print("\nInterrupted. The same command carries on from here.", file=sys.stderr)
         return _INTERRUPTED
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        message = (
+            "The model does not fit in the device's memory. Close other programs that use it, "
+            "or choose a smaller model."
+        )
     print(f"Error: {message}", file=sys.stderr)
     return _MISTAKE
 

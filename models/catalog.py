@@ -73,6 +73,12 @@ def is_repository(model_type: str) -> bool:
     return model_type not in BACKBONES and bool(_REPOSITORY.fullmatch(model_type))
 
 
+def is_built_in(model_type: str) -> bool:
+    """Whether its architecture is filmfed's own code, and not a user's or a SavedModel."""
+    entry = BACKBONES.get(model_type)
+    return entry.architecture.startswith("filmfed.") if entry else is_repository(model_type)
+
+
 def register_backbone(name: str, entry: BackboneEntry) -> None:
     """Makes `model_type=name` available in this process."""
     if name == HUB or BACKBONES.setdefault(name, entry) != entry:

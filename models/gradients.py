@@ -132,4 +132,4 @@ def leading(values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
 
 
 def _norms(values: tf.Tensor, kept_axes: int) -> tf.Tensor:
-    return tf.sqrt(tf.reduce_sum(tf.square(values), list(range(kept_axes, values.shape.rank))))
+    return tf.math.reduce_euclidean_norm(values, list(range(kept_axes, values.shape.rank)))

@@ -10,7 +10,7 @@ from filmfed.backend import tf
 from filmfed.models.feeds.inputs import Inputs
 from filmfed.models.gradients import Gradients
 from filmfed.models.means import Mean, PlainMean, PrivateMean
-from filmfed.models.runtime.devices import Placement
+from filmfed.models.runtime.devices import HOST, Placement
 from filmfed.privacy.secret import Secret
 
 Factors = Sequence[np.ndarray | tf.Tensor]
@@ -37,8 +37,9 @@ def private_sum(
         factored = Gradients(tf.zeros([1, 0]), {"sum": right}, {"sum": left[0]} if left else {})
         return mean.summed(factored)["sum"]
 
-    total = functools.reduce(tf.add, (chunk_sum(*factors) for factors in chunks))
-    released, _ = mean.released({"sum": total}, tf.constant(0, tf.int64), {})
+    with tf.device(HOST):  # The records come from there, and the noise is drawn there.
+        total = functools.reduce(tf.add, (chunk_sum(*factors) for factors in chunks))
+        released, _ = mean.released({"sum": total}, tf.constant(0, tf.int64), {})
     return released["sum"][0].numpy()
 
 

@@ -17,13 +17,14 @@ from filmfed.models.adaptations.all import All
 from filmfed.models.adaptations.head import Head
 from filmfed.models.backbones.backbone import load_extractor, pretraining_info
 from filmfed.models.backbones.extractor import Extractor
-from filmfed.models.catalog import ModelSettings
+from filmfed.models.backbones.precision import why_not_bfloat16
+from filmfed.models.catalog import ModelSettings, is_built_in
 from filmfed.models.classifier import Classifier
 from filmfed.models.feeds.feature_cache import CacheFiller
 from filmfed.models.feeds.inputs import ImageInputs, Inputs, VectorInputs
 from filmfed.models.identity import data_identity
 from filmfed.models.overlap import refuse_overlap, sketch
-from filmfed.models.own.checks import check_network, check_whole_model
+from filmfed.models.own.checks import check_network, check_whole_model, made_up_step
 from filmfed.models.own.loss import check_loss
 from filmfed.models.own.purity import blamed_on
 from filmfed.models.parts import ModelParts
@@ -57,6 +58,7 @@ class Task:
         if not dataset.multi_label and dataset.num_classes < 2:
             raise InputError("The data has only one class. A classifier needs two or more.")
         self.extractor: Extractor | None = self.parts.model or self.parts.backbone
+        self._as_asked = self.extractor  # It names the run, even if bfloat16 is then given up.
         adaptation = self._adaptation()
         if isinstance(source, Vectors):
             if self.extractor:
@@ -78,6 +80,10 @@ class Task:
             own_loss=self.parts.loss,
         )
         self._check_parts(classifier)
+        if self.parts.named() or (self.extractor and not is_built_in(self.extractor.model_type)):
+            self.placement = self.placement.able_to_run(
+                "Your model or its loss", classifier.gradients, *made_up_step(classifier)
+            )
         self._views = settings.cached_views if settings.augment else 0
         fresh_views = settings.augment and not self._views
         reads_images = adaptation.adapts_backbone or fresh_views
@@ -101,10 +107,15 @@ class Task:
 
     def _load_extractor(self, private: bool) -> Extractor:
         settings, train = self.settings, self.dataset.train
-        mixed = settings.mixed_precision and self.placement.xla  # Many CPUs lack bfloat16.
+        mixed = settings.mixed_precision and self.placement.xla
         if settings.mixed_precision and not mixed:
             log.warning("--mixed_precision is for compiled steps. This run stays in float32.")
-        extractor = load_extractor(settings, seed=self.seed, mixed_precision=mixed)
+        extractor = self._as_asked = load_extractor(settings, seed=self.seed, mixed_precision=mixed)
+        if mixed:
+            exact = load_extractor(settings, seed=self.seed)
+            if reason := why_not_bfloat16(extractor, exact, self.placement):
+                log.warning("%s This run stays in float32.", reason)
+                extractor = exact
         if private and (info := pretraining_info(settings)):
             what = f"The pretraining data of {settings.restore_model_path}"
             refuse_overlap(info.data_sketch, train.source, train.rows, what)
@@ -161,7 +172,7 @@ class Task:
         """What a resumed run on these splits must find unchanged, wherever its files now lie."""
         used = dataclasses.replace(self.dataset, train=train, validation=validation, test=test)
         owners = None if train.clients is None else np.unique(train.clients, return_inverse=True)[1]
-        extractor = self.extractor
+        extractor = self._as_asked
         is_portable = extractor and extractor.weights_fingerprint
         return {
             **data_identity(used),

@@ -1,6 +1,7 @@
 """`pretrain`: from public images to a backbone that the other commands restore."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 from filmfed.centralized.pretraining import views
@@ -51,6 +52,8 @@ def pretrain(config: PretrainConfig, dataset: Dataset | None = None) -> dict[str
             return finished
 
         placement = Placement.detect(config)
+        # The contrastive loss and the batch statistics need a whole batch in one place.
+        placement = dataclasses.replace(placement, devices=placement.devices[:1])
         log.info("%s Pretrain on public images only.", NOT_PRIVATE)
         log.info(
             "Pretraining %s on %d images of %s, on %s.",

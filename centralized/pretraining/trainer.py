@@ -12,8 +12,10 @@ from filmfed.centralized.pretraining.objectives import Objective
 from filmfed.errors import InputError
 from filmfed.experiments.checkpoints import Arrays, Checkpoint
 from filmfed.experiments.loop import Row
+from filmfed.memory import is_out_of_memory
 from filmfed.models.backbones.backbone import Architecture, Outline
 from filmfed.models.backbones.store import Weights
+from filmfed.models.gradients import Tensors
 from filmfed.models.ops.layers import Layers
 from filmfed.models.runtime.devices import Placement
 from filmfed.models.runtime.flat_function import FlatFunction
@@ -49,23 +51,35 @@ class Pretrainer:
         self._trained = [variable for variable in self._variables.values() if variable.trainable]
         self._updates_done = tf.Variable(0, dtype=tf.int64)
         self._moments = [[tf.Variable(tf.zeros_like(w)) for _ in range(2)] for w in self._trained]
-        self._update = FlatFunction(placement, self._one_update, trains=True)
+        # Two programs, so that the one that may run out of memory updates no variable. XLA takes
+        # over the buffers of those, and a failure would free them twice and abort the process.
+        self._gradients = FlatFunction(placement, self._loss_and_gradients, trains=True)
+        self._apply = FlatFunction(placement, self._apply_gradients, trains=True)
 
-    def _one_update(self, inputs: Any, labels: tf.Tensor) -> tf.Tensor:
-        statistics: dict[str, tf.Tensor] = {}
+    def _update(self, inputs: Any, labels: np.ndarray) -> tf.Tensor:
+        loss, gradients, statistics = self._gradients(inputs, labels)
+        self._apply(gradients, statistics)
+        return loss
+
+    def _loss_and_gradients(
+        self, inputs: Any, labels: tf.Tensor
+    ) -> tuple[tf.Tensor, list[tf.Tensor], Tensors]:
+        """Also returns the batch's statistics."""
+        statistics: Tensors = {}
         pixels = self._batches.pixels(inputs) / 255
         with tf.GradientTape() as tape:
             layers = Layers(None, self._variables, batch_statistics=statistics)
             features = self._architecture(layers, pixels)
             loss = self._objective.loss(self._objective.head(layers, features), labels)
-        gradients = tape.gradient(loss, self._trained, unconnected_gradients="zero")
+        return loss, tape.gradient(loss, self._trained, unconnected_gradients="zero"), statistics
+
+    def _apply_gradients(self, gradients: list[tf.Tensor], statistics: Tensors) -> None:
         done = tf.cast(self._updates_done.assign_add(1), tf.float32)
         self._descend(gradients, done)
         # A plain mean at first, so that a short run does not keep the starting statistics.
         rate = tf.maximum(1 / done, _STATISTICS_RATE)
         for name, value in statistics.items():
             self._variables[name].assign_add(rate * (value - self._variables[name]))
-        return loss
 
     def _descend(self, gradients: list[tf.Tensor], done: tf.Tensor) -> None:
         """Adam, at a rate that decays as a cosine."""
@@ -89,7 +103,9 @@ class Pretrainer:
         batches = self._batches.read(numbers)
         try:
             loss = float(np.mean([self._update(*batch) for batch in batches]))
-        except tf.errors.ResourceExhaustedError:
+        except tf.errors.OpError as error:
+            if not is_out_of_memory(error):
+                raise
             raise InputError(
                 "A batch does not fit in memory. Lower --batch_size, --image_size or --width."
             ) from None

@@ -16,6 +16,7 @@ from filmfed.centralized.running import run_method
 from filmfed.centralized.training import METHODS as METHODS_OF_TRAIN
 from filmfed.imagesets.dataset import Dataset
 from filmfed.models.classifier import Classifier, Normalization
+from filmfed.models.runtime.devices import HOST
 
 METHODS: dict[str, Callable[[Job], Learner]] = {
     **METHODS_OF_TRAIN,
@@ -65,5 +66,6 @@ def _with_head(config: ProbeConfig, linear: Classifier) -> Classifier:
     )
     # A head that does not fit the features is refused here, before any are computed.
     on_features = dataclasses.replace(classifier, extractor=None)
-    on_features.logits(on_features.initial_weights(), tf.zeros([1, *linear.feature_shape]))
+    with tf.device(HOST):
+        on_features.logits(on_features.initial_weights(), tf.zeros([1, *linear.feature_shape]))
     return classifier

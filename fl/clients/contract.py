@@ -1,6 +1,6 @@
 """Tries a user's own client rule on made-up clients, before anything is trained."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,18 @@ from filmfed.keys import generator
 from filmfed.layout import Layout
 from filmfed.models.gradients import Gradients
 from filmfed.models.own.purity import blamed_on, mixes_examples, refuse_state
+from filmfed.models.runtime.devices import Placement
 
 _WHAT = "The client rule"
 _SCALES = (1.0, 1.0, 1.0, 1e4, 1e-4)  # Of each made-up client's tensors.
 
 
-def check_client_rule(training: LocalTraining) -> None:
-    rule, weights = training.rule, Layout(training.state.specs.update)
-    rng = generator(0, "client rule probe")
-    values = np.array(_SCALES)[:, None] * rng.standard_normal((len(_SCALES), weights.size))
-    broadcast = Broadcast(weights.zeros(), training.shared.zeros(), tf.ones([]), [])
+def _as_clients(training: LocalTraining) -> Callable[[tf.Tensor, tf.Tensor], Any]:
+    """Returns a function that calls all that a client does, from gradients and counts of steps.
+
+    Its arguments are [clients, weights] and [clients].
+    """
+    rule, weights, broadcast = training.rule, _weights(training), _broadcast(training)
 
     def as_client(rows: tf.Tensor, steps: tf.Tensor) -> Any:
         """Two rounds from zero, so that the rule meets only states that it made itself."""
@@ -39,10 +41,17 @@ def check_client_rule(training: LocalTraining) -> None:
             kept = rule.next_kept(client, message, broadcast)
         return client.memory, message, kept
 
+    return as_client
+
+
+def check_client_rule(training: LocalTraining) -> None:
+    weights, rng = _weights(training), generator(0, "client rule probe")
+    values = np.array(_SCALES)[:, None] * rng.standard_normal((len(_SCALES), weights.size))
     with blamed_on(_WHAT):
-        _check_forms(training, broadcast)
+        _check_forms(training, _broadcast(training))
         signature = tf.TensorSpec([None, weights.size]), tf.TensorSpec([None])
-        traced = tf.function(as_client, autograph=False).get_concrete_function(*signature)
+        function = tf.function(_as_clients(training), autograph=False)
+        traced = function.get_concrete_function(*signature)
         refuse_state(traced.graph.as_graph_def(), _WHAT)
 
         def results(clients: Sequence[int]) -> Any:
@@ -55,6 +64,20 @@ def check_client_rule(training: LocalTraining) -> None:
                 "finite, which would void the guarantee. The first axis of every tensor is one of "
                 "clients: take norms and means over the other axes alone."
             )
+
+
+def placement_for(training: LocalTraining, placement: Placement) -> Placement:
+    """Returns `placement`, or the uncompiled one if XLA cannot compile the rule."""
+    gradients = tf.zeros([2, _weights(training).size])
+    return placement.able_to_run(_WHAT, _as_clients(training), gradients, tf.ones([2]))
+
+
+def _weights(training: LocalTraining) -> Layout:
+    return Layout(training.state.specs.update)
+
+
+def _broadcast(training: LocalTraining) -> Broadcast:
+    return Broadcast(_weights(training).zeros(), training.shared.zeros(), tf.ones([]), [])
 
 
 def _check_forms(training: LocalTraining, broadcast: Broadcast) -> None:

@@ -124,9 +124,10 @@ class TransformedSum(ClippedSum):
         def add_client(total: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
             clipped = tf.math.multiply_no_nan(rows[row], clipping.scales[row])
             sent = self.mechanism.at_client(clipped, keys[row] + 1, clip, self.noise_multiplier)
-            return total + tf.cast(sent, total.dtype)
+            return tf.where(examples[row] >= 0, total + tf.cast(sent, total.dtype), total)
 
-        return tf.foldl(add_client, tf.where(examples >= 0)[:, 0], self.zeros())
+        # Over empty rows too, since counting the clients would make the host wait for a GPU.
+        return tf.foldl(add_client, tf.range(tf.shape(examples)[0]), self.zeros())
 
 
 def _scaled_sum(messages: Tensors, factors: tf.Tensor, all_finite: tf.Tensor) -> Tensors:

@@ -1,25 +1,42 @@
 """Clients' states as rows of one table on a device, and the programs that work on it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from filmfed.backend import tf
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.engine.packing import PassShapes
-from filmfed.fl.engine.program import ClientProgram, Participants, local_weights
+from filmfed.fl.engine.program import ClientProgram, LocalState, Participants, local_weights
 from filmfed.layout import Layout
 from filmfed.models.classifier import Classifier
 from filmfed.models.feeds.stored import ByPass, at_pass, map_plan
-from filmfed.models.gradients import Batch, Gradients
+from filmfed.models.gradients import Batch, Gradients, Tensors, leading
 from filmfed.models.runtime.devices import Placement
 from filmfed.models.runtime.flat_function import FlatFunction
 
 Wave = tuple[tf.Tensor, Participants]  # The broadcast as a vector, and who is in each row.
 
 
+class _Row(NamedTuple):
+    """What the table holds of a client.
+
+    Attributes:
+      state: Its update so far, and its rule's memory.
+      pending: The gradient so far of a local step that is too large for one pass, if any can be.
+      loss: Summed over the examples that it has seen.
+    """
+
+    state: LocalState
+    pending: Tensors
+    loss: tf.Tensor
+
+
 class Table:
-    """A row is one client's state as a vector. A spare last row takes what empty seats write.
+    """A row is one client's `_Row` as a vector. A spare last row takes what empty seats write.
+
+    No compiled program writes to the table. XLA takes over the buffer of a variable that it
+    updates, and if it then runs out of memory the buffer is freed twice, which aborts the process.
 
     Attributes:
       contribute: From a wave and the aggregator's broadcast to the rows' partial sum, and what
@@ -35,15 +52,12 @@ class Table:
         broadcast_layout: Layout,
     ) -> None:
         self._program, self._classifier, self.shapes = program, classifier, shapes
-        self._state, self._broadcast = program.training.state, broadcast_layout
-        self._weights = Layout(self._state.specs.update)
+        self._broadcast, state = broadcast_layout, program.training.state.specs
+        self._row = Layout(
+            _Row(state, state.update if shapes.splits_steps else {}, tf.TensorSpec([]))
+        )
         self.total_layout = Layout(program.summation.zero())
-        rows = shapes.rows + 1
-        self._states = tf.Variable(tf.zeros([rows, self._state.size]), trainable=False)
-        self._losses = tf.Variable(tf.zeros([rows]), trainable=False)
-        self._pending = None  # The gradient so far of a local step that is too large for one pass.
-        if shapes.splits_steps:
-            self._pending = tf.Variable(tf.zeros([rows, self._weights.size]), trainable=False)
+        self._rows = tf.Variable(tf.zeros([shapes.rows + 1, self._row.size]), trainable=False)
         self._loops: dict[int, FlatFunction] = {}
         self._compiled_step = FlatFunction(placement, self._step, trains=True)
         self.contribute = FlatFunction(
@@ -66,51 +80,47 @@ class Table:
         """Outside XLA, so that the number of passes may vary, but without Python in between."""
 
         def one_pass(index: tf.Tensor) -> list[tf.Tensor]:
-            self._compiled_step(wave, *at_pass(plan, index))
+            inputs, labels, seats = at_pass(plan, index)
+            rows = seats[:, 0]
+            after = self._compiled_step(wave, tf.gather(self._rows, rows), inputs, labels, seats)
+            self._rows.scatter_update(tf.IndexedSlices(after, rows))
             return [index + 1]
 
         tf.while_loop(lambda index: index < bounds[1], one_pass, [bounds[0]], parallel_iterations=1)
 
-    def _step(self, wave: Wave, inputs: Any, labels: tf.Tensor, seats: tf.Tensor) -> None:
+    def _step(
+        self, wave: Wave, before: tf.Tensor, inputs: Any, labels: tf.Tensor, seats: tf.Tensor
+    ) -> tf.Tensor:
+        """From the seated clients' rows before a pass to their rows after it."""
         rows, counts, step_examples, is_first, _ = tf.unstack(tf.cast(seats, tf.int32), axis=1)
         broadcast: Broadcast = self._broadcast.split(wave[0])
         occupied = tf.minimum(rows, self.shapes.rows - 1)
         seated = tf.nest.map_structure(lambda column: tf.gather(column, occupied), wave[1])
         examples = tf.cast(step_examples, tf.float32)
+        state, pending, loss = self._row.split(tf.where(is_first[:, None] > 0, 0.0, before))
 
-        def own_rows(table: tf.Variable) -> tf.Tensor:
-            is_stale = tf.reshape(is_first > 0, [-1, *[1] * (table.shape.rank - 1)])
-            return tf.where(is_stale, 0.0, tf.gather(table, rows))
-
-        def stepped(gradients: Gradients) -> tf.Tensor:
-            after = self._program.training.step(broadcast, state, seated, gradients, examples)
-            return self._state.join_rows(after)
-
-        before = own_rows(self._states)
-        state = self._state.split(before)
         batch = Batch.packed(inputs, labels, counts, self.shapes.step_size)
         gradients = self._classifier.gradients(local_weights(broadcast.weights, state), batch)
-        if self._pending is None:
-            after = stepped(gradients)
-        else:
-            so_far = own_rows(self._pending) + self._weights.join_rows(gradients.summed())
-            whole = {name: x[:, None] for name, x in self._weights.split(so_far).items()}
-            is_complete = examples[:, None] > 0
-            after = tf.where(is_complete, stepped(Gradients(gradients.loss, whole, {})), before)
-            _set_rows(self._pending, rows, tf.where(is_complete, 0.0, so_far))
-        _set_rows(self._states, rows, after)
-        _set_rows(self._losses, rows, own_rows(self._losses) + tf.reduce_sum(gradients.loss, 1))
+        loss += tf.reduce_sum(gradients.loss, 1)
+        if pending:
+            pending = tf.nest.map_structure(tf.add, pending, gradients.summed())
+            gradients = Gradients(gradients.loss, {n: x[:, None] for n, x in pending.items()}, {})
+        stepped = self._program.training.step(broadcast, state, seated, gradients, examples)
+        after = _Row(stepped, tf.nest.map_structure(tf.zeros_like, pending), loss)
+        if pending:  # A client whose local step is not yet complete keeps its state.
+            after = tf.nest.map_structure(
+                lambda new, old: tf.where(leading(examples > 0, new), new, old),
+                after,
+                _Row(state, pending, loss),
+            )
+        return self._row.join_rows(after)
 
     def _contribute(self, wave: Wave, for_aggregator: list[tf.Tensor]) -> tuple[Any, tf.Tensor]:
         broadcast = self._broadcast.split(wave[0])._replace(for_aggregator=for_aggregator)
-        state, losses = self._state.split(self._states[:-1]), self._losses[:-1]
+        state, _, losses = self._row.split(self._rows[:-1])
         total, kept = self._program.contribute(broadcast, state, wave[1], losses)
         return self.total_layout.join(total) if self._program.compiles else total, kept
 
 
 def _spec(value: tf.Tensor | tf.TensorSpec) -> tf.TensorSpec:
     return tf.TensorSpec(value.shape, value.dtype)
-
-
-def _set_rows(table: tf.Variable, rows: tf.Tensor, values: tf.Tensor) -> None:
-    table.scatter_update(tf.IndexedSlices(values, rows))

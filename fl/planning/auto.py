@@ -117,15 +117,16 @@ def _need_for_rounds(config: FederatedConfig) -> str | None:
 def _choose_adaptation(
     choice: Choice, config: FederatedConfig, dataset: Dataset, signal: float, *, may_adapt: bool
 ) -> None:
-    from filmfed.backend import tf  # It is too slow to import for --help.
+    # TensorFlow is too slow to import for --help.
     from filmfed.models.backbones.backbone import Architecture
+    from filmfed.models.runtime.gpus import usable_gpus
 
     may_adapt &= isinstance(dataset.train.source, Images) and config.model_type != HUB
     if signal < _SIGNAL_FOR_FILM:
         choice.prefer("at this noise, training more than the head gains little.", adaptation="head")
     elif not (may_adapt and Architecture.chosen_by(config).outline.count("film")):
         choice.prefer("there are no FiLM layers to train.", adaptation="head")
-    elif not tf.config.list_physical_devices("GPU"):
+    elif not usable_gpus():
         choice.prefer("without a GPU, FiLM takes many times as long.", adaptation="head")
     else:
         choice.prefer("there is little noise, and a GPU.", adaptation="film")

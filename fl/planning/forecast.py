@@ -94,7 +94,7 @@ def forecast(
     return Forecast(
         config=simulation.config,
         folder=folder,
-        device=str(simulation.task.placement),
+        device=str(simulation.placement),
         population=users,
         parameters=sum(value.size for value in weights.values()),
         rounds_left=training.steps - done,

@@ -5,6 +5,7 @@ import functools
 import math
 import pkgutil
 from collections.abc import Callable, Mapping
+from typing import Literal
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from filmfed.models.backbones.extractor import Extractor
 from filmfed.models.backbones.store import Site, Weights, WeightSpec, WeightStore
 from filmfed.models.catalog import BACKBONES, HUB, BackboneSettings, as_adaptation, is_repository
 from filmfed.models.ops.layers import Layers, Options
+from filmfed.models.runtime.gpus import usable_gpus
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,9 +123,9 @@ class Backbone(Extractor):
         self.image_size = architecture.image_size
         self.feature_shape = architecture.outline.output_shape
         self._mixed_precision = mixed_precision
-        # On a GPU, cuDNN chooses its own algorithms.
-        on_gpu = tf.config.list_logical_devices("GPU")
-        self._small_map_kernels = not (mixed_precision or on_gpu)
+        self._tuned_for: Literal["cpu", "gpu"] = (
+            "gpu" if mixed_precision or usable_gpus() else "cpu"
+        )
 
     @property
     def fingerprint(self) -> str:
@@ -178,9 +180,7 @@ class Backbone(Extractor):
         adapted: Mapping[str, tf.Tensor],
         adapters: Adapters | None = None,
     ) -> tf.Tensor:
-        layers = Layers(
-            self.store, adapted, adapters=adapters, small_map_kernels=self._small_map_kernels
-        )
+        layers = Layers(self.store, adapted, adapters=adapters, tuned_for=self._tuned_for)
         images = tf.cast(images, tf.float32) / 255
         if self._mixed_precision:
             images = tf.cast(images, tf.bfloat16)
@@ -201,6 +201,7 @@ def load_backbone(
     settings: BackboneSettings, *, seed: int = 0, mixed_precision: bool = False
 ) -> Backbone:
     """Weights are random only when the settings ask for that."""
+    usable_gpus()  # Before any weight goes to a device.
     architecture = Architecture.chosen_by(settings)
     outline, model_type = architecture.outline, architecture.model_type
     repository = model_type if architecture.checkpoint else BACKBONES[model_type].repository

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from filmfed.backend import tf
 from filmfed.models.backbones.resnet import pooled
-from filmfed.models.ops.layers import KernelRule, Layers, Options, pad
+from filmfed.models.ops.layers import KernelRule, Layers, Options
 
 
 def bit_r50(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
@@ -19,7 +19,7 @@ def bit(
     """From standardised images to features. `depths` counts the blocks of each stage."""
     width = options.width * width_factor
     x = _conv(layers, x, "stem.conv", width, 7, 2)
-    x = tf.nn.max_pool2d(pad(x, 1), 3, 2, "VALID")
+    x = layers.max_pool(x)
     for stage in range(options.feature_block):
         for index in range(depths[stage]):
             name, stride = f"stages.{stage}.blocks.{index}", 2 if stage and not index else 1

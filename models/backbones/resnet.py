@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from filmfed.backend import tf
 from filmfed.errors import InputError
-from filmfed.models.ops.layers import KernelRule, Layers, Options, pad, standardize_imagenet
+from filmfed.models.ops.layers import KernelRule, Layers, Options, standardize_imagenet
 
 Block = Callable[[Layers, tf.Tensor, str, int, int], tf.Tensor]
 
@@ -23,7 +23,7 @@ def resnet(
 ) -> tf.Tensor:
     """From standardised images to features. `depths` counts the blocks of each stage."""
     x = tf.nn.relu(layers.conv_bn(x, ("conv1", "bn1"), options.width, 7, 2, film=True))
-    x = tf.nn.max_pool2d(pad(x, 1), 3, 2, "VALID")
+    x = layers.max_pool(x)
     return stages(layers, x, options, _bottleneck if bottleneck else basic_block, depths)
 
 

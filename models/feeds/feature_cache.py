@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from filmfed.console import progress_bar
+from filmfed.console import log, progress_bar
+from filmfed.errors import InputError
 from filmfed.files import cache_directory, digest
 from filmfed.imagesets.dataset import Images, Split
 from filmfed.models.backbones.extractor import Extractor
@@ -27,6 +28,21 @@ def feature_cache(extractor: Extractor, images: Images, view: int | None = None)
 
 def _features(extractor: Extractor, images: Any) -> Any:
     return extractor.features(shown(images, extractor.image_size), {})
+
+
+def _screened(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a pass's features with zeros for any image's that are not finite, and which were.
+
+    One odd image must not end a run, but a feature that no image has is the backbone's fault.
+    """
+    is_finite = np.isfinite(features)
+    if not is_finite.any(0).all():
+        raise InputError(
+            "The backbone gives NaN or infinite features. Check its weights, and try again "
+            "without --mixed_precision or with --compile=never."
+        )
+    is_sound = is_finite.all(tuple(range(1, features.ndim)), keepdims=True)
+    return np.where(is_sound, features, 0), is_sound.ravel()
 
 
 class CacheFiller:
@@ -59,6 +75,7 @@ class CacheFiller:
         lacking = dataclasses.replace(split, rows=rows)
         inputs = ImageInputs(lacking, images, self._extractor.image_size, augment=view is not None)
         feed = feed_of(inputs, self._placement, read_once=True)
+        unsound: list[int] = []
 
         def fill(extract: FlatFunction, chunk: np.ndarray) -> int:
             # One shape for every pass, so that rounding does not depend on what was missing.
@@ -67,10 +84,16 @@ class CacheFiller:
                 pixels = feed.read(np.resize(chunk, size), keys)
             else:  # The host would decode each repeat again.
                 pixels = feed.read(chunk, keys)[np.arange(size) % len(chunk)]
-            cache.write(rows[chunk], extract(pixels).numpy()[: len(chunk)])
+            features, is_sound = _screened(extract(pixels).numpy())
+            cache.write(rows[chunk], features[: len(chunk)])
+            unsound.extend(chunk[~is_sound[: len(chunk)]])
             return len(chunk)
 
         chunks = np.split(np.arange(len(rows)), range(size, len(rows), size))
         with progress_bar("Caching features", len(rows), "image", leave=False) as bar:
             for count in self._lanes.map(fill, chunks):
                 bar.update(count)
+        if unsound:
+            log.warning(
+                "%d images have NaN or infinite features. They count as zero.", len(unsound)
+            )

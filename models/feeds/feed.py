@@ -4,8 +4,7 @@ A feed takes all the passes of a round at once, so that the host need not wait b
 """
 
 import abc
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from filmfed.backend import tf
 from filmfed.console import progress_bar
 from filmfed.imagesets.pixels import draw_views, enlarged_side
+from filmfed.memory import is_out_of_memory
 from filmfed.models.feeds.decoding import Decoder
 from filmfed.models.feeds.inputs import Inputs, PixelSource
 from filmfed.models.feeds.stored import ByPass, Rows, StoredPixels, at_pass, map_plan
@@ -47,19 +47,27 @@ def feed_of(inputs: Inputs, placement: Placement, *, read_once: bool = False) ->
 
 def _lasting_feed(inputs: Inputs, room: int) -> Feed:
     """On the device if it fits there, by our count and then by the device's own."""
-    no_room = contextlib.suppress(tf.errors.ResourceExhaustedError)
     source = inputs.pixel_source()
     if source is None:
-        if len(inputs) * inputs.views * inputs.read(np.arange(1)).nbytes <= room:
-            with no_room:
-                return ResidentFeatures(inputs)
+        fits = len(inputs) * inputs.views * inputs.read(np.arange(1)).nbytes <= room
+        if fits and (feed := _unless_out_of_memory(lambda: ResidentFeatures(inputs))):
+            return feed
         return HostFeed(inputs)
     decoder = _decoder(source)
-    if len(inputs) * decoder.bytes_each <= room:
-        with no_room:
-            return ResidentPixels(source, decoder)
+    fits = len(inputs) * decoder.bytes_each <= room
+    if fits and (feed := _unless_out_of_memory(lambda: ResidentPixels(source, decoder))):
+        return feed
     decoder.keep_a_copy_on_disk(len(inputs))
     return StreamedPixels(source, decoder)
+
+
+def _unless_out_of_memory(build: Callable[[], Feed]) -> Feed | None:
+    try:
+        return build()
+    except tf.errors.OpError as error:
+        if not is_out_of_memory(error):
+            raise
+        return None
 
 
 def _decoder(source: PixelSource) -> Decoder:

@@ -29,9 +29,11 @@ class RowCache:
         return self.path.stat().st_blocks * 512
 
     def look_up(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows' values, and whether each is whole."""
+        """The rows' values, and whether each is whole and finite."""
         records = read_records(self.path, rows, self._record)
         is_whole = records["checksum"] == _checksums(rows, records["values"])
+        if self._dtype is np.float32:
+            is_whole &= np.isfinite(records["values"]).all(1)
         return records["values"].reshape(-1, *self._shape), is_whole
 
     def missing(self, rows: np.ndarray) -> np.ndarray:

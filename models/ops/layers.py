@@ -5,8 +5,10 @@ with each image's own FiLM values, with every weight trained, or just to list it
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping
+from typing import Literal
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from filmfed.models.ops import winograd
 from filmfed.models.ops.norms import group_norm, standardized
 
 _NORM_EPSILON = 1e-5
-_MAX_PATCHED_SIDE = 4  # On larger maps, oneDNN is as fast.
+_MAX_PATCHED_SIDE = 4  # Of the output. On larger maps, oneDNN is as fast.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Layers:
     `adapters` changes the outputs of the layers to which an adaptation has added weights.
     Without a store, the layers only record in `specs` and `sites` what they would need. With
     `batch_statistics`, batch norms use the batch's own moments and leave them in that dict.
+    `tuned_for` picks the faster way for that device. Without it, layers use only the operations
+    that every runtime has.
 
     `film=True` marks a norm for FiLM to train, and `lora=True` marks a kernel for LoRA.
     """
@@ -54,7 +58,7 @@ class Layers:
         adapted: Mapping[str, tf.Tensor] | None = None,
         *,
         adapters: Adapters | None = None,
-        small_map_kernels: bool = False,
+        tuned_for: Literal["cpu", "gpu"] | None = None,
         batch_statistics: dict[str, tf.Tensor] | None = None,
     ) -> None:
         self.specs: dict[str, WeightSpec] = {}
@@ -62,7 +66,7 @@ class Layers:
         self._store = store
         self._adapters = adapters
         self._adapted = adapted or {}
-        self._small_map_kernels = small_map_kernels
+        self._tuned_for = tuned_for
         self._batch_statistics = batch_statistics
 
     def weight(self, name: str, spec: WeightSpec, dtype: tf.DType = tf.float32) -> tf.Tensor:
@@ -134,10 +138,7 @@ class Layers:
         if store is None or name in self._adapted:
             weight = self.weight(name, WeightSpec(shape))
             kernel = tf.cast(rule.to_kernel(weight) if rule else weight, x.dtype)
-            is_small = size == 3 and kernel.shape.rank == 4 and x.shape[1] <= _MAX_PATCHED_SIDE
-            if self._small_map_kernels and is_small:
-                return convolve_patches(x, kernel, stride)
-            return convolve(x, kernel, stride)
+            return self._convolved_by_trained(x, kernel, stride)
 
         def frozen_kernel() -> np.ndarray:
             kernel = store[name]
@@ -146,15 +147,32 @@ class Layers:
                     kernel = rule.to_kernel(tf.constant(kernel)).numpy()
             return kernel * folded_scale() if folded_scale else kernel
 
+        def transformed_kernel() -> np.ndarray:
+            with eager_mode():
+                return winograd.transform_kernel(tf.constant(frozen_kernel()), side).numpy()
+
         side, key = x.shape[1], (name, folded_scale is None)
-        if self._small_map_kernels and (size, stride) == (3, 1) and side <= winograd.MAX_SIDE:
-            kernel = store.derived(
-                (key, side), lambda: winograd.transform_kernel(frozen_kernel(), side), x.dtype
-            )
-            return winograd.convolve(x, kernel)
+        if self._takes_winograd(x, size, stride, is_trained=False):
+            return winograd.convolve(x, store.derived((key, side), transformed_kernel, x.dtype))
         if rule or folded_scale:
             return convolve(x, store.derived(key, frozen_kernel, x.dtype), stride)
         return convolve(x, store.tensor(name, x.dtype), stride)
+
+    def _convolved_by_trained(self, x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
+        size, side = kernel.shape[-3], x.shape[1]
+        if not self._tuned_for or size == 1 or kernel.shape.rank == 5:
+            return convolve(x, kernel, stride)
+        if x.shape[0] == 1:  # As a matrix product, its gradient can be vectorized over examples.
+            return convolve(x, kernel[None], stride)
+        if self._takes_winograd(x, size, stride, is_trained=True):
+            return winograd.convolve(x, winograd.transform_kernel(kernel, side))
+        if self._tuned_for == "cpu" and size == 3 and side <= _MAX_PATCHED_SIDE * stride:
+            return convolve_patches(x, kernel, stride)
+        return convolve(x, kernel, stride)
+
+    def _takes_winograd(self, x: tf.Tensor, size: int, stride: int, *, is_trained: bool) -> bool:
+        is_faster = winograd.is_faster(x.shape[1], x.shape[-1], is_trained=is_trained)
+        return self._tuned_for == "cpu" and (size, stride) == (3, 1) and is_faster
 
     def depthwise(self, x: tf.Tensor, name: str, size: int, stride: int = 1) -> tf.Tensor:
         """A convolution of each channel by itself, padded as `conv` is."""
@@ -163,6 +181,16 @@ class Layers:
         kernel = tf.reshape(kernel, [size, size, x.shape[-1], 1])
         y = tf.nn.depthwise_conv2d(pad(x, size // 2), kernel, [1, stride, stride, 1], "VALID")
         return self._output(Site(name, "depthwise", kernel_shape=shape, stride=stride), x, y)
+
+    def max_pool(self, x: tf.Tensor) -> tf.Tensor:
+        """Over 3×3 windows at stride 2, after a margin of zeros."""
+        x = pad(x, 1)
+        if self._tuned_for != "gpu":
+            return tf.nn.max_pool2d(x, 3, 2, "VALID")
+        # The gradient of that operation adds atomically on a GPU, and so in no fixed order.
+        stop = x.shape[1] - 2
+        x = functools.reduce(tf.maximum, [x[:, :, i : i + stop : 2] for i in range(3)])
+        return functools.reduce(tf.maximum, [x[:, i : i + stop : 2] for i in range(3)])
 
     def conv_bn(
         self,
@@ -260,15 +288,14 @@ def pad(x: tf.Tensor, margin: int) -> tf.Tensor:
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
-    """A kernel with five axes is one kernel an image, and takes stride 1."""
+    """A kernel with five axes is one kernel an image."""
     size = kernel.shape[-3]
     if kernel.shape.rank == 5:
-        side, padded = x.shape[1], pad(x, size // 2)
-        shifts = [padded[:, i : i + side, j : j + side] for i in range(size) for j in range(size)]
-        depth, filters = size * size * x.shape[-1], kernel.shape[-1]
-        patches = tf.reshape(tf.concat(shifts, -1), [-1, side * side, depth])
-        y = tf.matmul(patches, tf.reshape(kernel, [-1, depth, filters]))
-        return tf.reshape(y, [-1, side, side, filters])
+        padded = x if size == stride else pad(x, size // 2)
+        stop = padded.shape[1] - size + 1
+        rows = tf.concat([padded[:, :, j : j + stop : stride] for j in range(size)], -1)
+        patches = tf.concat([rows[:, i : i + stop : stride] for i in range(size)], -1)
+        return project(patches, tf.reshape(kernel, [-1, patches.shape[-1], kernel.shape[-1]]))
     if size == 1:
         # On small maps oneDNN's matrix product beats its convolution, whose strided form at times
         # gets the kernel's gradient wrong under AVX2.

@@ -57,6 +57,14 @@ def check_whole_model(model: Extractor, num_classes: int) -> None:
         raise InputError("The model returns probabilities. Take off its softmax: it needs logits.")
 
 
+def made_up_step(classifier: Classifier) -> tuple[dict[str, np.ndarray], Batch]:
+    """Returns arguments for `Classifier.gradients`: one group of two blank examples."""
+    spec = classifier.batch_spec()
+    inputs, labels = (np.zeros([2, *x.shape[1:]], x.dtype.name) for x in (spec.inputs, spec.labels))
+    weights = {name: value[None] for name, value in classifier.initial_weights().items()}
+    return weights, Batch.of(inputs, labels, np.array([2]))
+
+
 def _step(value: np.ndarray) -> np.float32:
     """A tenth of a weight's usual size."""
     return np.float32(0.1 * (np.sqrt(np.mean(np.square(value))) or 0.1))

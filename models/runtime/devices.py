@@ -2,15 +2,17 @@
 
 import dataclasses
 import queue
+import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from filmfed.backend import tf
 from filmfed.console import log
 from filmfed.errors import InputError
+from filmfed.memory import is_out_of_memory
 from filmfed.models.catalog import DeviceSettings
 from filmfed.models.runtime.gpu_problems import why_gpu_is_unused
-from filmfed.models.runtime.program_cache import keep_compiled_programs
+from filmfed.models.runtime.gpus import usable_gpus
 from filmfed.threads import core_count, map_ahead
 
 _Replica = TypeVar("_Replica")
@@ -19,10 +21,12 @@ _Result = TypeVar("_Result")
 
 HOST = "/device:CPU:0"
 _MAX_CPU_LANES = 4
+_MOST_RESIDENT_BYTES = 2**32
 _CPU_PIXELS_A_PASS = 80 * 64 * 64
 _COMPILED_PIXELS_A_PASS = 128 * 224 * 224
 _MOST_COMPILED_IMAGES = 512
 _FEATURE_NUMBERS_A_PASS = 2**21
+_CPU_GRADIENT_NUMBERS, _GPU_GRADIENT_NUMBERS = 2**25, 2**29
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,39 +45,73 @@ class Placement:
     devices: tuple[str, ...]
     lanes_per_device: int = 1
     xla: bool = False
-    resident_bytes: int = 2**32
+    resident_bytes: int = _MOST_RESIDENT_BYTES
     training_programs: list[str] = dataclasses.field(default_factory=list, compare=False)
 
     @classmethod
     def detect(cls, settings: DeviceSettings | None = None) -> "Placement":
         """Every GPU, or else the CPU. For a run's `settings`, it also sets a GPU's precision."""
-        choice = settings.compile if settings else "auto"
-        if choice != "never":
-            keep_compiled_programs()
-        gpus = tuple(device.name for device in tf.config.list_logical_devices("GPU"))
+        choice, gpus = settings.compile if settings else "auto", usable_gpus()
         if gpus and settings:
             tf.config.experimental.enable_tensor_float_32_execution(settings.tf32)
         if settings and not gpus and (reason := why_gpu_is_unused()):
             log.warning("%s This run uses the CPU.", reason)
-        if choice == "always" or (choice == "auto" and gpus):
-            return cls(gpus or (HOST,), lanes_per_device=2, xla=True)
-        if gpus:
-            return cls(gpus)
+        # Most of a card must stay free for the model and its passes.
+        room = min([_MOST_RESIDENT_BYTES, *(card.memory // 4 for card in gpus.values())])
+        compiled = cls(tuple(gpus) or (HOST,), lanes_per_device=2, xla=True, resident_bytes=room)
+        is_compiled = choice == "always" or (choice == "auto" and gpus)
+        return compiled if is_compiled else compiled.uncompiled()
+
+    def uncompiled(self) -> "Placement":
+        """Returns the same devices, without XLA."""
         cores = tf.config.threading.get_intra_op_parallelism_threads() or core_count()
-        return cls((HOST,), min(cores, _MAX_CPU_LANES))
+        lanes = 1 if self.has_gpu else min(cores, _MAX_CPU_LANES)
+        return dataclasses.replace(self, lanes_per_device=lanes, xla=False)
+
+    def able_to_run(self, what: str, function: Callable[..., Any], *arguments: Any) -> "Placement":
+        """Returns this placement, or the uncompiled one if XLA cannot translate a user's function.
+
+        Args:
+          what: The function's name in the notice.
+          function: It is traced, and not run.
+          arguments: Made-up tensors or arrays, in any nests.
+        """
+        if not self.xla:
+            return self
+        compiled = tf.function(function, jit_compile=True, autograph=False)
+        try:
+            compiled.experimental_get_compiler_ir(*tf.nest.map_structure(tf.identity, arguments))()
+        except (ValueError, tf.errors.OpError) as error:
+            names = sorted(set(re.findall(r"No registered '(\w+)' OpKernel", str(error))))
+            log.warning(
+                "%s has operations that XLA cannot compile%s. It runs uncompiled, and more slowly.",
+                what,
+                f" ({', '.join(names)})" if names else "",
+            )
+            return self.uncompiled()
+        return self
 
     def __str__(self) -> str:
         names = ", ".join(device.removeprefix("/device:") for device in self.devices)
         return names + (" with XLA" if self.xla else "")
 
     @property
+    def has_gpu(self) -> bool:
+        return "GPU" in self.devices[0]
+
+    @property
     def compilations(self) -> int:
         return len(self.training_programs)
 
     def images_per_pass(self, image_size: int) -> int:
-        if self.xla or "GPU" in self.devices[0]:
+        if self.xla or self.has_gpu:
             return min(_MOST_COMPILED_IMAGES, _COMPILED_PIXELS_A_PASS // image_size**2)
         return max(4, _CPU_PIXELS_A_PASS // image_size**2)
+
+    def gradients_per_pass(self, numbers_each: int) -> int:
+        """How many examples' gradients of every weight are held at once."""
+        most = _GPU_GRADIENT_NUMBERS if self.xla or self.has_gpu else _CPU_GRADIENT_NUMBERS
+        return max(1, most // numbers_each)
 
     def features_per_pass(self, numbers_each: int) -> int:
         return max(16, _FEATURE_NUMBERS_A_PASS // numbers_each)
@@ -86,8 +124,7 @@ def current_device() -> str:
 
 def products_are_rounded() -> bool:
     """Whether a float32 matrix product may round its factors to TensorFloat-32."""
-    has_gpu = bool(tf.config.list_logical_devices("GPU"))
-    return has_gpu and tf.config.experimental.tensor_float_32_execution_enabled()
+    return bool(usable_gpus()) and tf.config.experimental.tensor_float_32_execution_enabled()
 
 
 class Lanes(Generic[_Replica]):
@@ -133,7 +170,9 @@ class PhysicalBatch:
         while True:
             try:
                 return attempt(self.size)
-            except tf.errors.ResourceExhaustedError:
+            except tf.errors.OpError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if self.size == 1:
                     raise InputError(
                         "One example does not fit in memory. Lower --image_size, or use "

@@ -20,6 +20,7 @@ from filmfed.models.backbones.store import Weights
 from filmfed.models.catalog import ModelSettings
 from filmfed.models.classifier import Classifier, Normalization
 from filmfed.models.own.traced import TracedModel
+from filmfed.models.runtime.gpus import usable_gpus
 from filmfed.models.task import Task
 from filmfed.privacy.guarantee import Guarantee
 
@@ -93,6 +94,7 @@ def load_trained(run_dir: str | Path, restore_model_path: str | None = None) -> 
     folder = Path(run_dir).expanduser()
     if not (folder / RESULT).is_file() or not (folder / WEIGHTS).is_file():
         raise InputError(f"{folder} is not a finished run of fl-train, train or probe.")
+    usable_gpus()  # Before any weight goes to a device.
     privacy = read_result(folder)["privacy"]
     weights, notes = load_arrays(folder / WEIGHTS)
     extractor: Extractor | None = None

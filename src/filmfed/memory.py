@@ -1,12 +1,18 @@
-"""Refusing what cannot fit in memory, before the machine swaps or the kernel kills the run."""
+"""Refusing what cannot fit in memory, and recognising when a device has run out of it."""
 
 import contextlib
+import re
 import resource
 from pathlib import Path
 
 from filmfed.errors import InputError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_RESOURCE_EXHAUSTED = 8  # TensorFlow's error code.
+# A copy to a device, cuBLAS and the tuning of convolutions report it under other codes.
+_OUT_OF_MEMORY = re.compile(
+    "Dst tensor is not initialized|out.of.memory|RESOURCE_EXHAUSTED|ALLOC_FAILED", re.IGNORECASE
+)
 
 
 def memory_limit() -> int:
@@ -27,3 +33,9 @@ def require_memory(size: int, what: str, remedy: str = "Lower it.") -> None:
             f"{what} needs at least {size / 2**30:,.1f} GiB of memory, and there are "
             f"{limit / 2**30:,.1f}. {remedy}"
         )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Returns whether TensorFlow raised the error because a device's memory ran out."""
+    code = getattr(error, "error_code", None)
+    return code == _RESOURCE_EXHAUSTED or bool(code and _OUT_OF_MEMORY.search(str(error)))

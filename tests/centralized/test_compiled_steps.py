@@ -6,6 +6,7 @@ import pytest
 from filmfed.backend import tf
 from filmfed.centralized import train
 from filmfed.models import means as mechanism
+from filmfed.models.batches import GroupedExamples
 from filmfed.models.gradients import Gradients
 from filmfed.privacy.secret import Secret
 from tests.centralized import small
@@ -59,3 +60,32 @@ def test_tensor_cores_cannot_round_a_gradient_past_the_clip(monkeypatch, is_know
     norms = np.linalg.norm(clipped.numpy().astype("f8"), axis=(1, 2))
     assert norms.min() > 0.998
     assert (norms.max() <= 1 + 1e-6) == is_known
+
+
+@pytest.mark.parametrize(
+    ("model_type", "route"), [("resnet18", "always"), ("resnet50", "never"), ("harm_rn18", "never")]
+)
+def test_private_steps_on_every_weight_take_many_examples_in_a_call(monkeypatch, model_type, route):
+    settings = small.TINY_MODEL | {"model_type": model_type, "compile": route, "batch_size": 6}
+    learner = small.descent_of(
+        small.pictures(), adaptation="all", noise_multiplier=0, l2_norm_clip=0.01, **settings
+    )
+    model, rng = learner.classifier, np.random.default_rng(0)
+    weights = model.initial_weights()
+    weights["head.weight"] = rng.standard_normal(weights["head.weight"].shape, np.float32)
+    weights = tf.nest.map_structure(tf.constant, weights)
+
+    def clipped_gradient(position):
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            logits = model.logits(weights, learner.inputs.read(np.array([position])))
+            loss = model.loss(learner.job.train.labels[[position]], logits)
+        gradient = small.flat(tape.gradient(loss, weights))
+        return 0.01 * gradient / np.linalg.norm(gradient)
+
+    read, calls = GroupedExamples.read, []
+    monkeypatch.setattr(GroupedExamples, "read", lambda *given: calls.append(1) or read(*given))
+    stacked = {name: value[None] for name, value in weights.items()}
+    total = learner.sums(learner.inputs, False)(stacked, [np.arange(5)], 0).totals
+    assert len(calls) < 5
+    np.testing.assert_allclose(small.flat(total), sum(map(clipped_gradient, range(5))), atol=1e-6)

@@ -1,15 +1,15 @@
-import dataclasses
 import os
 
 import numpy as np
 import pytest
 
 from filmfed.backend import tf
-from filmfed.fl import route_check
-from filmfed.flags import launcher
+from filmfed.flags import doctor, launcher
+from filmfed.flags.route_check import CPU, Outcome, run_routes
 from filmfed.models.catalog import DeviceSettings
-from filmfed.models.runtime import gpu_problems
+from filmfed.models.runtime import cards, gpu_problems
 from filmfed.models.runtime.devices import HOST, Placement
+from tests.models.runtime import fake_cards
 
 H100 = "echo '550.54.15, NVIDIA H100, 81559 MiB'"
 
@@ -48,6 +48,11 @@ def test_each_cause_of_an_unused_gpu_is_named(nvidia_smi, tmp_path, monkeypatch)
         (record / "METADATA").write_text(f"Name: {package}\nVersion: 1\n")
     os.utime(tmp_path, (1, 1))  # Python lists a folder again only if its time has changed.
     assert "libcuda.so.1" in why()
+    monkeypatch.setattr(gpu_problems, "_opens", lambda library: library == "libcuda.so.1")
+    assert "libnvidia-ml.so.1" in why()
+    (tmp_path / "nvidia-smi").unlink()  # As in a container without the driver's utilities.
+    monkeypatch.setattr(gpu_problems, "cards", lambda: [fake_cards.H100])
+    assert "libnvidia-ml.so.1" in why()
     monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: False)
     assert "built without CUDA" in why()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
@@ -56,28 +61,52 @@ def test_each_cause_of_an_unused_gpu_is_named(nvidia_smi, tmp_path, monkeypatch)
     assert why() is None
 
 
-def test_both_routes_agree_and_the_report_says_so(capsys):
+def report_of(capsys):
+    return {line[:30].strip(): line[30:] for line in capsys.readouterr().out.splitlines()}
+
+
+def test_each_kind_of_work_is_tried_compiled_and_not_and_agrees(capsys, monkeypatch):
+    monkeypatch.setattr(doctor, "gpu_status", lambda: (True, False))
     assert launcher.run(["doctor"]) == 0
-    rows = {line[:30].strip(): line[30:] for line in capsys.readouterr().out.splitlines()}
+    rows = report_of(capsys)
     assert rows["tensorflow"] == tf.__version__ and rows["Check"].startswith("passed")
-    assert "with XLA" in rows["Compiled route"] and rows["CPU route"].startswith("CPU:0, ")
+    for route in ("compiled", "uncompiled"):
+        assert rows[f"Pretraining, {route}"] == "ran"
+        for work in ("Federated FiLM", "DP-SGD", "Closed form"):
+            assert float(rows[f"{work}, {route}"].split()[0]) < 1e-4
 
 
-@pytest.mark.parametrize("wrong", [1.1, np.nan])
-def test_another_result_fails_the_check(wrong, nvidia_smi, capsys, monkeypatch):
+def pretend_weights(monkeypatch, bias):
+    def run(commands, routes, _):
+        weights = {route: {"head.weight": np.ones(2), "bias": np.array(bias)} for route in routes}
+        weights[CPU]["bias"] = np.array(1.0)
+        return {route: dict.fromkeys(commands, Outcome(weights=weights[route])) for route in routes}
+
+    monkeypatch.setattr(doctor, "run_routes", run)
+
+
+@pytest.mark.parametrize(("bias", "status"), [(1.0, 0), (1.1, 1), (np.nan, 1)])
+def test_another_result_fails_the_check(bias, status, nvidia_smi, capsys, monkeypatch):
     nvidia_smi(H100)
-    right = route_check.Route("CPU:0", 1, {"head.weight": np.ones(2), "bn1.bias": np.ones(2)})
-    other = dataclasses.replace(right, trained=right.trained | {"bn1.bias": np.array([1, wrong])})
-    monkeypatch.setattr(route_check, "run_routes", lambda: (other, right))
+    pretend_weights(monkeypatch, bias)
+    assert launcher.run(["doctor"]) == status
+    rows = report_of(capsys)
+    assert rows["NVIDIA driver"] == "550.54.15" and "are missing" in rows["Warning"]
+    assert rows["Check"].startswith("FAILED") == bool(status)
+
+
+def test_a_driver_that_is_too_old_for_the_card_is_named_and_fails_the_check(capsys, monkeypatch):
+    monkeypatch.setattr(cards, "cards", lambda: [fake_cards.H100_ON_535])
+    monkeypatch.setattr(gpu_problems, "why_gpu_is_unused", lambda: None)
+    pretend_weights(monkeypatch, 1.0)
     assert launcher.run(["doctor"]) == 1
-    report = capsys.readouterr().out
-    assert all(part in report for part in ("FAILED", "550.54.15", "NVIDIA H100", "are missing"))
+    assert "its driver, 535, is too old for it. Install 555" in report_of(capsys)["Warning"]
 
 
-def test_a_route_that_crashes_fails_with_its_error(monkeypatch):
-    monkeypatch.setitem(route_check._SETTINGS, "width", -1)
-    with pytest.raises(route_check.CheckFailed, match="--width"):
-        route_check.run_routes()
+def test_a_command_that_fails_ends_its_route_with_its_error(tmp_path):
+    commands = {"first": ["fl-train", "--width=-1"], "second": ["fl-train"]}
+    (outcome,) = run_routes(commands, [CPU], tmp_path)[CPU].values()
+    assert "--width" in outcome.failure
 
 
 def test_a_run_says_why_it_leaves_the_gpu_unused(nvidia_smi, capsys):

@@ -22,6 +22,7 @@ from filmfed.models.backbones.backbone import load_backbone
 from filmfed.models.catalog import BackboneSettings, ModelSettings
 from filmfed.models.runtime.devices import HOST, Placement
 from filmfed.models.task import Task
+from tests.models.runtime import fake_cards
 
 
 def tiny(folder, **changes):
@@ -146,11 +147,28 @@ def test_feature_vectors_are_refused(tmp_path):
         pretrain(tiny(tmp_path), Dataset(vectors, ("a", "b")))
 
 
-def test_the_compiled_route_has_one_program_and_sees_the_same_batches(tmp_path):
+def test_the_compiled_route_takes_one_device_and_sees_the_same_batches(
+    tmp_path, monkeypatch, capsys
+):
+    programs = fake_cards.compiled_programs(monkeypatch)
+    monkeypatch.setattr(Placement, "detect", lambda _: Placement((HOST, "GPU:1"), xla=True))
     config = tiny(tmp_path, compile="always", model_type="small_rn18", width=1, epochs=1)
-    assert pretrain(config)["compilations"] == 1
+    assert pretrain(config)["compilations"] == 2
+    assert "on CPU:0 with XLA." in capsys.readouterr().err
+    # XLA would free a variable's buffer twice if the large program ran out of memory.
+    assert [fake_cards.writes_variables(program) for program in programs] == [False, True]
     public, seen = public_images(config, 8, None), []
     for placement in (Placement((HOST,)), Placement((HOST,), xla=True)):
         batches = Batches(public.images, public.split, Contrastive(1, 1, 2), 8, config, placement)
         seen.append(np.array([batches.pixels(each) for each, _ in batches.read(range(9, 11))]))
     assert np.abs(seen[0] - seen[1]).mean() < 3 < np.abs(seen[0] - seen[1][:, ::-1]).mean() / 5
+
+
+@pytest.mark.parametrize("error", fake_cards.OUT_OF_MEMORY)
+def test_a_batch_that_does_not_fit_gets_one_message(tmp_path, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(Pretrainer, "_update", fail)
+    with pytest.raises(InputError, match="Lower --batch_size"):
+        pretrain(tiny(tmp_path, model_type="small_rn18", width=1, epochs=1))

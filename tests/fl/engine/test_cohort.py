@@ -130,7 +130,7 @@ assert used == {("CPU:0", "CPU:0"), ("CPU:1", "CPU:1")}, used
 
 bench = Bench(small.vectors(), Placement(placement.devices, xla=True))
 small.assert_same(bench.total(range(8)), bench.one_at_a_time(range(8)), 2e-5)
-held = [(each.table._states, each.feed._features) for each in bench.trainer._lanes.replicas]
+held = [(each.table._rows, each.feed._features) for each in bench.trainer._lanes.replicas]
 assert [[tensor.device[-1] for tensor in pair] for pair in held] == [["0", "0"], ["1", "1"]]
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=300)

@@ -17,6 +17,7 @@ from filmfed.layout import Layout
 from filmfed.models.runtime.devices import HOST, Placement
 from tests.fl import small
 from tests.fl.bench import Bench, images
+from tests.models.runtime import fake_cards
 
 COMPILED = small.TINY_RESNET | {"compile": "always", "feature_block": 1}
 FLAIR_LIKE = {"clients_per_round": 200, "client_batch_size": 16, "client_epochs_per_round": 2}
@@ -107,12 +108,13 @@ def test_clients_that_train_every_weight_need_three_shapes_and_little_padding():
     assert examples.sum() < sum(sizes) <= 1.25 * examples.sum()
 
 
-def test_running_out_of_memory_in_mid_round_shrinks_the_pass_and_loses_nothing(monkeypatch):
+@pytest.mark.parametrize("error", fake_cards.OUT_OF_MEMORY)
+def test_running_out_of_memory_in_mid_round_shrinks_the_pass_and_loses_nothing(monkeypatch, error):
     bench, step, traced = Bench(small.vectors(), compile="always"), Table._step, []
 
-    def cramped(self, start, inputs, *rest):
+    def cramped(self, wave, rows, inputs, *rest):
         traced.append(inputs.indices.shape[0])
-        return step(self, start, inputs, *rest)
+        return step(self, wave, rows, inputs, *rest)
 
     monkeypatch.setattr(Table, "_step", cramped)
     expected = bench.total(range(8))
@@ -120,7 +122,7 @@ def test_running_out_of_memory_in_mid_round_shrinks_the_pass_and_loses_nothing(m
 
     def full(self, *arguments):
         if self.shapes.sizes[-1] > 2:
-            raise tf.errors.ResourceExhaustedError(None, None, "out of memory")
+            raise error
         return add(self, *arguments)
 
     monkeypatch.setattr(Table, "_contribute", full)
@@ -130,7 +132,15 @@ def test_running_out_of_memory_in_mid_round_shrinks_the_pass_and_loses_nothing(m
     assert traced[1:] == [8, 4, 2]
 
 
-def test_bfloat16_stays_close_clips_exactly_and_treats_a_client_alike_in_any_cohort():
+def test_no_compiled_program_of_a_round_writes_a_variable(monkeypatch):
+    """XLA would free its buffer twice if the program ran out of memory."""
+    programs = fake_cards.compiled_programs(monkeypatch)
+    Bench(small.vectors(), compile="always", physical_batch_size=2).total(range(8))
+    assert [fake_cards.writes_variables(program) for program in programs] == [False, False]
+
+
+def test_bfloat16_stays_close_clips_exactly_and_treats_a_client_alike_in_any_cohort(monkeypatch):
+    monkeypatch.setattr("filmfed.models.task.why_not_bfloat16", lambda *_: None)
     settings = COMPILED | {"adaptation": "film", "clip": 0.01}
     exact = Bench(images(), **settings | {"compile": "never"}).total([0])["head.weight"]
     bench = Bench(images(), mixed_precision=True, **settings)

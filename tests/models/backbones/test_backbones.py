@@ -77,14 +77,14 @@ def test_film_counts_hold_at_any_image_size(model_type, count):
     )
 
 
-@pytest.mark.parametrize("side", range(1, winograd.MAX_SIDE + 1))
+@pytest.mark.parametrize("side", range(1, 17))
 def test_small_map_convolutions_equal_direct_ones(side):
     rng = np.random.default_rng(side)
     x, kernel = (
         rng.standard_normal((3, side, side, 5), "f4"),
         rng.standard_normal((3, 3, 5, 4), "f4"),
     )
-    transformed = tf.constant(winograd.transform_kernel(kernel, side), tf.float32)
+    transformed = winograd.transform_kernel(tf.constant(kernel), side)
     assert (
         relative_error(
             winograd.convolve(tf.constant(x), transformed), tf.nn.conv2d(x, kernel, 1, "SAME")

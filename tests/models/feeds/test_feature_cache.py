@@ -4,10 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from filmfed.backend import tf
+from filmfed.errors import InputError
 from filmfed.files import cache_directory
 from filmfed.imagesets import from_arrays
 from filmfed.models.catalog import ModelSettings
-from filmfed.models.feeds import inputs
+from filmfed.models.feeds import feature_cache, inputs
 from filmfed.models.feeds.row_cache import RowCache
 from filmfed.models.task import Task
 from tests.fl import small
@@ -74,3 +76,36 @@ def test_an_image_is_seen_once_and_a_stale_cache_never(monkeypatch):
         changed, count = features(**change)
         assert count == 18 * change.get("cached_views", 1)
         assert not np.allclose(changed, first)
+
+
+@pytest.mark.parametrize("wrong", [np.inf, np.nan])
+def test_features_that_are_not_finite_are_refused_and_never_read_from_the_cache(monkeypatch, wrong):
+    data, features = from_arrays(small.image_arrays()), feature_cache._features
+    settings = ModelSettings(adaptation="head", **small.TINY_RESNET)
+    with monkeypatch.context() as patch:
+        patch.setattr(feature_cache, "_features", lambda *given: features(*given) + wrong)
+        with pytest.raises(InputError, match="NaN or infinite"):
+            Task(settings, data).features(data.train)
+    task = Task(settings, data)
+    cache = feature_cache.feature_cache(task.extractor, data.train.source)
+    assert cache.path.stat().st_size == 0
+
+    cache.write(data.train.rows, np.full((18, 8), wrong))  # As release 1.1.0 could.
+    assert np.isfinite(task.features(data.train).read(np.arange(18))).all()
+
+
+def test_one_image_whose_features_are_not_finite_counts_as_zero(monkeypatch, capsys):
+    arrays, features = small.image_arrays(), feature_cache._features
+    arrays["x_train"][3] = 0
+
+    def over_brightness(extractor, images):
+        return (
+            features(extractor, images) / tf.reduce_max(tf.cast(images, "float32"), [1, 2])[:, :1]
+        )
+
+    monkeypatch.setattr(feature_cache, "_features", over_brightness)
+    data = from_arrays(arrays)
+    task = Task(ModelSettings(adaptation="head", **small.TINY_RESNET), data)
+    found = task.features(data.train).read(np.arange(18))
+    assert np.isfinite(found).all() and list(np.flatnonzero(~found.any(1))) == [3]
+    assert "1 images have NaN" in capsys.readouterr().err

@@ -11,6 +11,7 @@ from filmfed.models.feeds import feed
 from filmfed.models.feeds.inputs import ImageInputs
 from filmfed.models.feeds.stored import gathered, shown
 from filmfed.models.runtime.devices import HOST, Placement
+from tests.models.runtime import fake_cards
 
 RESIDENT, STREAMED = Placement((HOST,), xla=True), Placement((HOST,), xla=True, resident_bytes=0)
 POSITIONS = np.array([[2, 0, 2, 1], [1, 1, 0, 2]])
@@ -62,9 +63,10 @@ def test_photos_are_shrunk_once_and_never_decoded_again(photos, placement, monke
     np.testing.assert_array_equal(shown(tf.nest.map_structure(tf.identity, stored), 14), expected)
 
 
-def test_images_stream_when_the_device_turns_out_too_small(photos, monkeypatch):
+@pytest.mark.parametrize("error", fake_cards.OUT_OF_MEMORY)
+def test_images_stream_when_the_device_turns_out_too_small(photos, monkeypatch, error):
     def full(*_):
-        raise tf.errors.ResourceExhaustedError(None, None, "out of memory")
+        raise error
 
     monkeypatch.setattr(feed, "ResidentPixels", full)
     assert assert_fed_exactly(inputs_of(photos, 8, augment=False), RESIDENT) == (8, 8)

@@ -1,0 +1,35 @@
+"""Whether a backbone may run in bfloat16, as --mixed_precision asks."""
+
+import numpy as np
+from PIL import Image
+
+from filmfed.backend import tf
+from filmfed.models.backbones.extractor import Extractor
+from filmfed.models.runtime.devices import Placement
+from filmfed.models.runtime.flat_function import FlatFunction
+
+_LARGEST_ERROR = 0.05  # A ResNet's features move by up to 2%, and MobileNet's by 10% or more.
+
+
+def why_not_bfloat16(mixed: Extractor, exact: Extractor, placement: Placement) -> str | None:
+    """Returns the reason to stay in float32, if there is one.
+
+    It compares the two extractors on public photographs, so no private record decides.
+    """
+    if not placement.has_gpu:  # There XLA turns a ResNet's bfloat16 features into infinities.
+        return "--mixed_precision is for GPUs."
+    images = _photographs(exact.image_size)
+    found, expected = (
+        FlatFunction(placement, lambda x, each=each: each.features(x, {}))(images).numpy()
+        for each in (mixed, exact)
+    )
+    if np.linalg.norm(found - expected) <= _LARGEST_ERROR * np.linalg.norm(expected):
+        return None
+    return f"In bfloat16, this backbone's features are more than {_LARGEST_ERROR:.0%} off."
+
+
+def _photographs(size: int) -> tf.Tensor:
+    from sklearn.datasets import load_sample_images
+
+    photographs = map(Image.fromarray, load_sample_images().images)
+    return tf.constant(np.stack([each.resize((size, size)) for each in photographs]))
