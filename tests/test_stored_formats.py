@@ -1,4 +1,4 @@
-"""What users stored with format version 1 opens in every later version. Never rewrite `stored/`."""
+"""What users stored in any format opens in every later version. Never rewrite `stored/`."""
 
 import dataclasses
 import json
@@ -15,9 +15,16 @@ from filmfed.experiments.checkpoints import load_arrays
 from filmfed.experiments.naming import folder_of
 from filmfed.flags import launcher
 from filmfed.settings import setting
-from tests.stored import release_runs
+from tests.stored import format_2_runs, release_runs
 
 STORED = Path(__file__).parent / "stored" / "format_1"
+FORMAT_2 = STORED.with_name("format_2")
+SCRIPTS = {STORED: release_runs, FORMAT_2: format_2_runs}
+every_stored_run = pytest.mark.parametrize(
+    ("version", "name"),
+    [(version, name) for version, script in SCRIPTS.items() for name in script.RUNS],
+    ids=lambda value: getattr(value, "name", value),
+)
 DIGITS = "--dataset_name=digits --model_type=pixels --image_size=8 --adaptation=head --epsilon=8"
 RUNS = {
     "fl-train": (f"{DIGITS} --partition=iid --num_clients=100", "total_rounds"),
@@ -63,9 +70,11 @@ def result_in(folder):
     return json.loads((folder / "result.json").read_text())
 
 
-def test_the_same_command_finds_the_same_default_folder():
-    pinned = json.loads((STORED / "default_folders.json").read_text())
-    assert {line: release_runs.default_folder(line) for line in release_runs.NAMED} == pinned
+@pytest.mark.parametrize("version", SCRIPTS, ids=lambda path: path.name)
+def test_the_same_command_finds_the_same_default_folder(version, monkeypatch):
+    monkeypatch.chdir(version)
+    pinned = json.loads((version / "default_folders.json").read_text())
+    assert {line: release_runs.default_folder(line) for line in pinned} == pinned
 
 
 def test_a_new_setting_renames_a_folder_only_when_it_is_set():
@@ -77,25 +86,27 @@ def test_a_new_setting_renames_a_folder_only_when_it_is_set():
     assert folder_of(Later(), "fl-train") == today != folder_of(Later(novelty=2), "fl-train")
 
 
-@pytest.mark.parametrize("name", release_runs.RUNS)
-def test_a_finished_run_is_recognised_and_keeps_its_model(tmp_path, name):
-    stored = STORED / "finished" / name
+@every_stored_run
+def test_a_finished_run_is_recognised_and_keeps_its_model(tmp_path, monkeypatch, version, name):
+    monkeypatch.chdir(version)
+    stored = version / "finished" / name
     folder = shutil.copytree(stored, tmp_path / "run")
-    assert launcher.run(release_runs.arguments(name, folder)) == 0
+    assert launcher.run(SCRIPTS[version].arguments(name, folder)) == 0
     for path in [*stored.rglob("*.safetensors"), *stored.rglob("ledger.json")]:
         assert (folder / path.relative_to(stored)).read_bytes() == path.read_bytes()
-    if (folder / "weights.safetensors").exists():
+    if (folder / "weights.safetensors").exists() and name != "own_data":
         test = imagesets.load_dataset(imagesets.DataSettings(dataset_name="digits")).test
         predicted = models.predict(models.PredictConfig(run_dir=folder, data_path="digits"))
         loss = -np.log(predicted.probabilities[np.arange(len(test)), test.labels]).mean()
         assert loss == pytest.approx(result_in(stored)["test"]["loss"], rel=1e-4)
 
 
-@pytest.mark.parametrize("name", release_runs.RUNS)
-def test_a_half_done_run_ends_at_the_cost_of_an_unbroken_one(tmp_path, name):
-    stored, whole = STORED / "half_done" / name, STORED / "finished" / name
+@every_stored_run
+def test_a_half_done_run_ends_at_the_cost_of_an_unbroken_one(tmp_path, monkeypatch, version, name):
+    monkeypatch.chdir(version)
+    stored, whole = version / "half_done" / name, version / "finished" / name
     folder = shutil.copytree(stored, tmp_path / "run")
-    assert launcher.run(release_runs.arguments(name, folder)) == 0
+    assert launcher.run(SCRIPTS[version].arguments(name, folder)) == 0
     for path in stored.rglob("metrics.csv"):
         before, now = (pd.read_csv(x).iloc[0] for x in (path, folder / path.relative_to(stored)))
         assert now[before.index[:4]].tolist() == pytest.approx(
@@ -104,7 +115,8 @@ def test_a_half_done_run_ends_at_the_cost_of_an_unbroken_one(tmp_path, name):
     for path in whole.rglob("result.json"):
         if expected := result_in(path.parent).get("privacy"):
             privacy = result_in(folder / path.parent.relative_to(whole))["privacy"]
-            assert privacy["steps"] == expected["steps"]
+            # That search chooses the epochs, from scores that have fresh noise.
+            assert privacy["steps"] == expected["steps"] or name == "uncharged_tuning"
             assert privacy["epsilon"] == pytest.approx(expected["epsilon"], rel=0.02)
     if name.endswith("noiseless"):
         resumed = load_arrays(folder / "weights.safetensors")[0]
@@ -119,3 +131,14 @@ def test_an_export_gives_the_logits_that_it_gave(name):
     expected = json.loads((STORED / "exports" / "logits.json").read_text())
     assert np.ptp(expected) > 0.01
     np.testing.assert_allclose(logits, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["exports/film", "exports/film.keras", "exports/lora_noiseless.keras", "finished/own_model"],
+)
+def test_a_model_of_format_2_gives_the_logits_that_it_gave(path):
+    load = tf.saved_model.load if path == "exports/film" else models.load_keras_model
+    expected = json.loads((FORMAT_2 / "exports" / "logits.json").read_text())[Path(path).stem]
+    assert np.ptp(expected) > 0.001
+    np.testing.assert_allclose(load(str(FORMAT_2 / path))(release_runs.IMAGES), expected, atol=1e-5)
