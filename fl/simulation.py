@@ -179,7 +179,9 @@ class Simulation:
         if not self.config.uses_ray:
             yield self.cohort_trainer(program)
             return
-        config, parts = dataclasses.replace(self.config, noise_seed=None), self.parts
+        # Workers never learn the seed, but only whether their programs must be deterministic.
+        stand_in = None if self.config.noise_seed is None else 0
+        config, parts = dataclasses.replace(self.config, noise_seed=stand_in), self.parts
         normalization = self.classifier.normalization
         for_clients = Parts(model=parts.model, client_rule=parts.client_rule)
         build = functools.partial(

@@ -100,7 +100,7 @@ def _wait(process: subprocess.Popen[bytes], deadline: float) -> str:
 
 
 def _outcomes(commands: Mapping[str, object], folder: Path, ending: str) -> dict[str, Outcome]:
-    found = {}
+    found: dict[str, Outcome] = {}
     for name in commands:
         if not (folder / name / RESULT).exists():
             last = (folder / "log").read_text("utf-8", "replace").splitlines()[-_LINES_SHOWN:]

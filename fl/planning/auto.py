@@ -119,8 +119,10 @@ def _choose_adaptation(
 ) -> None:
     # TensorFlow is too slow to import for --help.
     from filmfed.models.backbones.backbone import Architecture
-    from filmfed.models.runtime.gpus import usable_gpus
+    from filmfed.models.runtime.gpus import request_determinism, usable_gpus
 
+    if config.noise_seed is not None:
+        request_determinism()
     may_adapt &= isinstance(dataset.train.source, Images) and config.model_type != HUB
     if signal < _SIGNAL_FOR_FILM:
         choice.prefer("at this noise, training more than the head gains little.", adaptation="head")

@@ -32,4 +32,4 @@ def _photographs(size: int) -> tf.Tensor:
     from sklearn.datasets import load_sample_images
 
     photographs = map(Image.fromarray, load_sample_images().images)
-    return tf.constant(np.stack([each.resize((size, size)) for each in photographs]))
+    return tf.constant(np.array([each.resize((size, size)) for each in photographs]))

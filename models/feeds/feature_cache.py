@@ -17,12 +17,14 @@ from filmfed.models.feeds.row_cache import RowCache
 from filmfed.models.feeds.stored import shown
 from filmfed.models.runtime.devices import Lanes, PhysicalBatch, Placement, products_are_rounded
 from filmfed.models.runtime.flat_function import FlatFunction
+from filmfed.models.runtime.gpus import is_deterministic
 
 
 def feature_cache(extractor: Extractor, images: Images, view: int | None = None) -> RowCache:
     """The cache of plain images, or of one numbered augmentation of each."""
     key = digest(extractor.fingerprint, images.cache_key, None if view is None else f"view {view}")
     name = f"{key}-tf32" if products_are_rounded() else key
+    name += "-deterministic" if is_deterministic() else ""
     return RowCache(cache_directory("features") / f"{name}.v1", extractor.feature_shape)
 
 

@@ -12,7 +12,7 @@ from filmfed.errors import InputError
 from filmfed.memory import is_out_of_memory
 from filmfed.models.catalog import DeviceSettings
 from filmfed.models.runtime.gpu_problems import why_gpu_is_unused
-from filmfed.models.runtime.gpus import usable_gpus
+from filmfed.models.runtime.gpus import request_determinism, usable_gpus
 from filmfed.threads import core_count, map_ahead
 
 _Replica = TypeVar("_Replica")
@@ -50,7 +50,9 @@ class Placement:
 
     @classmethod
     def detect(cls, settings: DeviceSettings | None = None) -> "Placement":
-        """Every GPU, or else the CPU. For a run's `settings`, it also sets a GPU's precision."""
+        """Every GPU, or else the CPU. A run's `settings` also set how a GPU computes."""
+        if getattr(settings, "noise_seed", None) is not None:
+            request_determinism()
         choice, gpus = settings.compile if settings else "auto", usable_gpus()
         if gpus and settings:
             tf.config.experimental.enable_tensor_float_32_execution(settings.tf32)

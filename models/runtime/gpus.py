@@ -1,6 +1,7 @@
 """The GPUs that filmfed uses. No other module asks TensorFlow for them."""
 
 import functools
+import os
 
 from filmfed.backend import tf
 from filmfed.console import log
@@ -8,6 +9,27 @@ from filmfed.errors import InputError
 from filmfed.models.runtime.cards import Card, cards
 from filmfed.models.runtime.gpu_problems import why_card_would_fail
 from filmfed.models.runtime.program_cache import keep_compiled_programs
+
+_DETERMINISTIC = "--xla_gpu_deterministic_ops=true"
+
+
+def is_deterministic() -> bool:
+    """Returns whether XLA picks its kernels without timing them, and adds in a fixed order."""
+    return _DETERMINISTIC in os.environ.get("XLA_FLAGS", "")
+
+
+def request_determinism() -> None:
+    """Makes compiled programs repeat bit for bit. It must come before `usable_gpus`."""
+    if is_deterministic() or not cards():
+        return
+    if usable_gpus.cache_info().currsize:
+        log.warning(
+            "This process has used the GPU already, so --noise_seed repeats the run only up to "
+            "rounding. For an exact repeat, start Python with XLA_FLAGS=%s.",
+            _DETERMINISTIC,
+        )
+    else:
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISTIC}"
 
 
 @functools.cache

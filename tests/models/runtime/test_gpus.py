@@ -1,12 +1,14 @@
 """Which cards a run takes, on a machine that only pretends to have them."""
 
 import dataclasses
+import functools
 import os
 import subprocess
 import sys
 
 import pytest
 
+from filmfed import fl
 from filmfed.backend import tf
 from filmfed.errors import InputError
 from filmfed.flags import launcher
@@ -71,6 +73,22 @@ def test_a_split_may_take_a_quarter_of_the_smallest_card(monkeypatch):
     small = dataclasses.replace(T4, memory=800 << 20)
     monkeypatch.setattr(devices, "usable_gpus", lambda: {"GPU:0": H100, "GPU:1": small})
     assert devices.Placement.detect().resident_bytes == 200 << 20
+
+
+@pytest.mark.parametrize(
+    ("noise_seed", "is_late", "is_set"), [(None, False, False), (0, False, True), (0, True, False)]
+)
+def test_a_noise_seed_makes_xla_deterministic_or_says_that_it_is_too_late(
+    monkeypatch, capsys, noise_seed, is_late, is_set
+):
+    monkeypatch.setenv("XLA_FLAGS", "")
+    monkeypatch.setattr(gpus, "cards", lambda: [H100])
+    monkeypatch.setattr(gpus, "usable_gpus", functools.cache(dict))
+    if is_late:
+        gpus.usable_gpus()
+    devices.Placement.detect(fl.FederatedConfig(noise_seed=noise_seed))
+    assert ("--xla_gpu_deterministic_ops=true" in os.environ["XLA_FLAGS"]) == is_set
+    assert ("only up to rounding" in capsys.readouterr().err) == is_late
 
 
 def test_no_card_loads_the_programs_of_another_kind(monkeypatch):
