@@ -216,7 +216,9 @@ class ModelSettings(AdaptationSettings, DeviceSettings, BackboneSettings):
         may_change=True,
     )
     mixed_precision: bool = setting(
-        False, "In compiled steps, run the backbone in bfloat16. Clipping and sums stay float32."
+        False,
+        "In compiled steps on a GPU, run the backbone in bfloat16, unless that spoils its "
+        "features. Clipping and sums stay float32.",
     )
 
     def __post_init__(self) -> None:
