@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from filmfed import centralized
 from filmfed.imagesets import load_dataset
 
@@ -30,6 +32,7 @@ def ours(data_path: str, workload: dict[str, Any], steps: int, folder: str) -> d
     config = centralized.TrainConfig(
         **workload,
         data_path=data_path,
+        benchmark=True,
         random_weights=workload["model_type"] == "resnet50",  # Time does not depend on them.
         num_examples=steps * workload["batch_size"],
         epochs=_EPOCHS_ON_FEATURES if workload["adaptation"] == "head" else 1,
@@ -38,7 +41,11 @@ def ours(data_path: str, workload: dict[str, Any], steps: int, folder: str) -> d
         noise_seed=0,
         output_dir=folder,
     )
-    dataset = dataclasses.replace(load_dataset(config), validation=None, test=None)
+    dataset = load_dataset(config)
+    # Scoring is not timed, and would take most of the run.
+    dataset = dataclasses.replace(
+        dataset, validation=None, test=dataset.train.subset(np.arange(16))
+    )
     result = centralized.train(config, dataset)
     return {name: result[name] for name in ("examples_per_second", "peak_rss_mb")}
 

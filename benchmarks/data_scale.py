@@ -20,11 +20,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from filmfed.experiments.run_folder import peak_rss_mb
 from filmfed.imagesets import DataSettings, load_dataset
 from filmfed.imagesets.partition import federate
 from filmfed.imagesets.settings import PartitionSettings
 from filmfed.models.identity import data_identity
+from filmfed.runs.run_folder import peak_rss_mb
 
 CLASSES, ROWS_A_USER, ROWS_A_FOLDER = 5_000, 10, 10_000
 

@@ -31,7 +31,9 @@ def watch(flags: str, folder: Path) -> dict[str, Any]:
     command = [sys.executable, "-m", "filmfed.flags.launcher", "fl-train", *flags.split()]
     started, samples, began = time.perf_counter(), [], []
     process = psutil.Popen(
-        [*command, f"--output_dir={folder}"], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL
+        [*command, "--benchmark", f"--output_dir={folder}"],
+        stderr=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
     )
 
     def note_the_progress_bar() -> None:

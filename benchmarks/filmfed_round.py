@@ -22,6 +22,7 @@ def dataset_of(workload: workloads.Workload, path: str) -> imagesets.Dataset:
 
 def config_of(workload: workloads.Workload, **changes: Any) -> fl.FederatedConfig:
     settings: dict[str, Any] = {
+        "benchmark": True,
         "adaptation": workload.adaptation,
         "lora_rank": workloads.LORA_RANK,
         "image_size": workload.image_size,

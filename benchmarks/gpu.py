@@ -21,9 +21,10 @@ from filmfed.flags.route_check import CPU, Route, run_routes
 
 _ROUNDS = {"flair": 10, "cifar": 4, "flair-all": 10}  # Uneven cohorts need more for a median.
 _COMPARED = (
-    "fl-train --data_path=few.npz --adaptation=film --image_size=224 --augment --total_rounds=2 "
-    "--clients_per_round=8 --client_batch_size=4 --algorithm=fedavg --l2_norm_clip=0.1 "
-    "--target_unclipped_quantile=0 --noise_multiplier=0.0001 --noise_seed=0 --accountant=rdp"
+    "fl-train --data_path=few.npz --benchmark --adaptation=film --image_size=224 --augment "
+    "--total_rounds=2 --clients_per_round=8 --client_batch_size=4 --algorithm=fedavg "
+    "--l2_norm_clip=0.1 --target_unclipped_quantile=0 --noise_multiplier=0.0001 --noise_seed=0 "
+    "--accountant=rdp"
 )
 _DEFAULT, _AGAIN = (Route(name, ("--compile=always",)) for name in ("TensorFloat-32", "again"))
 _PRECISIONS = (

@@ -22,10 +22,10 @@ from filmfed.backend import tf
 from filmfed.centralized import ProbeConfig
 from filmfed.centralized.learner import Job
 from filmfed.centralized.probing.run import learner_for
-from filmfed.experiments.run_folder import peak_rss_mb
 from filmfed.imagesets.readers.arrays import read_arrays
 from filmfed.models.prediction import Predictor
 from filmfed.models.task import Task
+from filmfed.runs.run_folder import peak_rss_mb
 
 WIDTH, CLASSES, BATCH = 2_048, 1_000, 16_384
 ROWS_A_WRITE = 4_000
@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=24)
     options = parser.parse_args()
 
-    config = ProbeConfig(epsilon=3, batch_size=BATCH, l2_norm_clip=1)
+    config = ProbeConfig(benchmark=True, epsilon=3, batch_size=BATCH, l2_norm_clip=1)
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
         write_vectors(Path(folder), options.examples)
         dataset = read_arrays(Path(folder))

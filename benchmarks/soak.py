@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from filmfed.experiments.checkpoints import load_arrays
 from filmfed.files import digest
+from filmfed.runs.checkpoints import load_arrays
 
 FLAGS = (
     "fl-train --dataset_name=digits --partition=iid --num_clients=200 --model_type=pixels "

@@ -5,11 +5,11 @@ from typing import Self
 
 from filmfed.errors import InputError
 from filmfed.experiments.grid import GridSettings
-from filmfed.experiments.settings import RunSettings, WorkerSettings, bytes_of_rows
 from filmfed.imagesets.settings import DataSettings
 from filmfed.models.catalog import ModelSettings, RefinementSettings
 from filmfed.privacy.auditing.canaries import CanarySettings
-from filmfed.privacy.settings import NoiseSettings, SearchSettings
+from filmfed.privacy.settings import AccountSettings, NoiseSettings, SearchSettings
+from filmfed.runs.settings import RunSettings, WorkerSettings, bytes_of_rows
 from filmfed.settings import Settings, setting
 
 _LARGEST_DEFAULT_BATCH = 1024
@@ -64,7 +64,7 @@ class DescentSettings(Settings):
 
     epochs: int = setting(
         40,
-        "Passes over the data. Raise it to extend a finished run, at a larger ε.",
+        "Passes over the data. Raise it, and --epsilon, to extend a finished run.",
         at_least=1,
         automatic=True,
         least_bytes=bytes_of_rows,
@@ -124,12 +124,14 @@ class TuningSettings(SearchSettings):
 
     tune_trials: int = setting(
         0,
-        "Trials of a search for the training settings. The paper has 20, and charges none. "
-        "With --charge_tuning, their mean number.",
+        "The mean number of trials of a search for the learning rate and clip norm, inside ε.",
         at_least=0,
     )
-    charge_tuning: bool = setting(
-        False, "Search the learning rate and clip norm inside ε, by RDP, and keep the best model."
+    charge_tuning: bool = setting(False, "Count the search in ε. A private search does by default.")
+    uncharged_tuning: bool = setting(
+        False,
+        "The few-shot paper's search: exactly --tune_trials, on exact scores, and outside ε.",
+        names_folder=False,
     )
 
     def __post_init__(self) -> None:
@@ -146,7 +148,9 @@ class AuditSettings(CanarySettings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainConfig(RefinementSettings, AuditSettings, TuningSettings, CentralConfig):
+class TrainConfig(
+    RefinementSettings, AuditSettings, TuningSettings, AccountSettings, CentralConfig
+):
     """Training"""
 
     method: str = setting(
@@ -187,6 +191,11 @@ class TrainConfig(RefinementSettings, AuditSettings, TuningSettings, CentralConf
     @property
     def is_automatic(self) -> bool:
         return self.method == "auto"
+
+    @property
+    def charges_tuning(self) -> bool:
+        is_by_default = self.tune_trials and not self.uncharged_tuning and self.is_private
+        return bool(self.charge_tuning or is_by_default)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

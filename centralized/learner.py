@@ -9,11 +9,9 @@ from typing import Any, Self
 from filmfed.centralized.config import CentralConfig
 from filmfed.centralized.normalizers import Centring, Normalizer
 from filmfed.errors import InputError
-from filmfed.experiments.checkpoints import Arrays, Checkpoint
 from filmfed.experiments.loop import Row, run_steps
-from filmfed.experiments.run_folder import RunFolder
 from filmfed.imagesets.dataset import Dataset, Split
-from filmfed.imagesets.few_shot import draw_examples, draw_shots
+from filmfed.imagesets.few_shot import draw_examples, draw_keys, draw_shots
 from filmfed.models.backbones.store import Weights
 from filmfed.models.classifier import Classifier, Normalization
 from filmfed.models.facts import public_facts
@@ -22,10 +20,13 @@ from filmfed.models.task import Task
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.mechanisms.gaussian import Gaussian
 from filmfed.privacy.mechanisms.mechanism import Mechanism
-from filmfed.privacy.plan import Plan, make_plan
+from filmfed.privacy.plan import Draw, Plan, make_plan
 from filmfed.privacy.public_facts import PublicFacts
 from filmfed.privacy.samplers import Sampler
 from filmfed.privacy.secret import Secret
+from filmfed.runs.checkpoints import Arrays, Checkpoint
+from filmfed.runs.migrations.format_2 import old_draw_keys
+from filmfed.runs.run_folder import RunFolder
 
 _STATISTICS = ("offset", "scale")
 
@@ -44,6 +45,10 @@ class Job:
       stated_noise: The multiplier that a resumed run began with.
       mechanism: Of the sampled steps.
       plan: Overrides the config's budget, when this is one trial among several that share it.
+      draw: Whether `train` was drawn from more examples, and how that is accounted.
+      score_noise: The multiplier for scoring the examples that were not drawn. One example can
+        change both those and the drawn ones, so it is a one-off sum of the plan.
+      uncovered: Why ε does not cover all that is done with the data, if it does not.
       findings: Further entries of the result.
       notes: Further sentences of the privacy statement.
     """
@@ -57,6 +62,9 @@ class Job:
     stated_noise: float | None = None
     mechanism: Mechanism = dataclasses.field(default_factory=Gaussian)
     plan: Plan | None = None
+    draw: Draw = Draw.NONE
+    score_noise: tuple[float, ...] = ()
+    uncovered: str | None = None
     findings: dict[str, Any] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
@@ -79,20 +87,31 @@ class Job:
         sizes = {
             name: getattr(self.config, name) for name in ("examples_per_class", "num_examples")
         }
-        draws = [f"--{name}={size}" for name, size in sizes.items() if size]
+        draws = [
+            f"--{name}={size}" for name, size in sizes.items() if size and self.draw is Draw.NONE
+        ]
         draws += further_draws
         in_order = self.mechanism.sampler(len(self.train), 1).uses_order
         return public_facts(self.task.dataset, len(self.train), draws, turns_by_id=in_order)
 
 
-def drawn(config: CentralConfig, dataset: Dataset, times: int = 1) -> Split:
-    """The examples that the settings ask for, or a multiple of that many."""
-    if config.examples_per_class:
-        shots = times * config.examples_per_class
-        return draw_shots(dataset.train, dataset.class_names, shots, config.seed)
-    if config.num_examples:
-        return draw_examples(dataset.train, times * config.num_examples, config.seed)
-    return dataset.train
+def drawn(
+    config: CentralConfig, dataset: Dataset, times: int = 1, *, is_old: bool = False
+) -> Split:
+    """Returns the examples that the settings ask for, or a multiple of that many.
+
+    `is_old` repeats the draw of a run that an earlier release began.
+    """
+    train, shots = dataset.train, config.examples_per_class
+    if not (shots or config.num_examples):
+        return train
+    if is_old:
+        keys = old_draw_keys(len(train), config.seed, by_class=bool(shots))
+    else:
+        keys = draw_keys(train, config.seed)
+    if shots:
+        return draw_shots(train, dataset.class_names, times * shots, keys)
+    return draw_examples(train, times * (config.num_examples or 0), keys)
 
 
 class Learner(abc.ABC):
@@ -156,9 +175,10 @@ class Learner(abc.ABC):
             population=len(job.train),
             sample_size=self.batch_size,
             steps=self.noised_steps,
-            one_off=job.normalizer.one_off,
+            one_off=(*job.score_noise, *job.normalizer.one_off),
             one_off_shares=(*job.normalizer.one_off_shares, *own),
             stated_noise=job.stated_noise,
+            draw=job.draw,
         )
 
     def one_off_noise(self) -> tuple[Sequence[float | None], Sequence[float | None]]:
@@ -166,7 +186,7 @@ class Learner(abc.ABC):
         normalizer = self.job.normalizer
         first = len(normalizer.one_off) + len(normalizer.one_off_shares)
         last = first + len(self.one_off_shares)
-        noise = self.plan.one_off if self.plan else (None,) * last
+        noise = self.plan.one_off[len(self.job.score_noise) :] if self.plan else (None,) * last
         return noise[:first], noise[first:last]
 
     def charged(self, segments: Sequence[int]) -> Plan | None:
@@ -191,8 +211,6 @@ class Learner(abc.ABC):
         return {}
 
     def carry_out(self, run: RunFolder, annotate: Callable[[int], Row]) -> list[Row]:
-        if self.secrets():
-            run.noise_segment()
         return run_steps(run, self, self.steps, "step", annotate)
 
     def fit(self) -> Self:

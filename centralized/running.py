@@ -15,20 +15,28 @@ from filmfed.centralized.learner import Job, Learner, drawn
 from filmfed.console import log
 from filmfed.experiments.life import Training, carry_out
 from filmfed.experiments.loop import Row
-from filmfed.experiments.run_folder import RunFolder, open_run
+from filmfed.experiments.spending import account_of
 from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.inspection import summary
-from filmfed.imagesets.loading import given_or_loaded
+from filmfed.imagesets.loading import check_for_new_run, given_or_loaded
 from filmfed.imagesets.partition import NO_SCORE, with_test_examples
+from filmfed.models.facts import draw_from
 from filmfed.models.feeds.inputs import Inputs
 from filmfed.models.heads.choice import as_chosen_before
-from filmfed.models.identity import given_data, with_earlier_task
-from filmfed.models.metrics import headline
+from filmfed.models.identity import data_facts, given_data, with_earlier_task
+from filmfed.models.metrics import headline, record_scores
 from filmfed.models.prediction import Predictor
-from filmfed.models.saving.trained import save_trained
+from filmfed.models.saving.trained import save_trained, with_stored_weights
 from filmfed.models.task import Task
 from filmfed.privacy.guarantee import Guarantee
-from filmfed.privacy.plan import Plan
+from filmfed.privacy.plan import Draw, Plan
+from filmfed.privacy.secret import Secret
+from filmfed.runs.charges import Charge
+from filmfed.runs.disclosure import DataFacts
+from filmfed.runs.history import Result
+from filmfed.runs.migrations.format_2 import has_old_draw
+from filmfed.runs.noised_scores import RecordScores
+from filmfed.runs.run_folder import RunFolder, open_run
 
 _STEPS_A_PRICING = 100  # Pricing ε takes as long as this many steps on features.
 
@@ -39,10 +47,10 @@ def run_method(
     dataset: Dataset | None,
     method: Callable[[Job], Learner],
     *,
-    tune: Callable[[Job, RunFolder], Job] | None = None,
+    prepare: Callable[[Job, RunFolder, Callable[[Job], None]], Job] | None = None,
     may_grow: Sequence[str] = ("epochs",),
     curves: Sequence[str] = ("validation",),
-) -> dict[str, Any]:
+) -> Result:
     """Trains, or resumes, and evaluates.
 
     Args:
@@ -50,29 +58,58 @@ def run_method(
       command: Its name in the run folder.
       dataset: In place of the data that the settings name.
       method: Makes the learner. It may first replace the job's classifier or normalizer.
-      tune: Changes the job's settings or its mechanism before that.
+      prepare: Changes the job's settings or its mechanism before that. If it reads the data to
+        do so, it first calls the function that it is given, which charges and begins the run.
       may_grow: Settings by which a finished run can be extended.
       curves: The splits that are scored every `epochs_per_eval` epochs.
     """
-    private = config.clips and config.noise_multiplier != 0
-    with open_run(config, command, may_grow, data=given_data(config, dataset)) as run:
-        dataset = given_or_loaded(dataset, with_earlier_task(config, run.resolved))
-        log.info(summary(dataset))
-        config, chosen = _settled(config, dataset, run.resolved)
-        dataset = with_test_examples(dataset, config.test_fraction)
-        train = drawn(config, dataset)
+    config.check_budget_is_stated()
+    with open_run(config, command, [*may_grow, "epsilon"], data=given_data(config, dataset)) as run:
+        config = run.as_begun(config)
+        whole = given_or_loaded(dataset, with_earlier_task(config, run.resolved))
+        log.info(summary(whole))
+        if not run.resolved:
+            check_for_new_run(whole, is_private=config.is_private, by_user=False)
+        config, chosen = _settled(config, whole, run.resolved)
+        dataset = with_test_examples(whole, config.test_fraction)
+        train = drawn(config, dataset, is_old=has_old_draw(run.resolved))
         splits = _scored_splits(dataset, train)
-        settings = config.for_population(len(train))
-        task = Task(config, dataset, seed=config.seed, private=private)
-        job = Job.of(settings, task, train)
-        job = dataclasses.replace(job, stated_noise=run.resolved.get("noise_multiplier"))
-        described = task.description(config) | ({"auto": chosen} if chosen else {})
-        if tune:
-            method(job)  # Refuses what it cannot do before the folder is begun.
-            run.begin(fixed=task.identity(**splits), **described)
-            job = tune(job, run)
-        training = _CentralTraining(method(job), config.epsilon, splits, curves, described)
-        return carry_out(run, training)
+        scores_undrawn = "test" in splits and not dataset.test
+        data = data_facts(config, whole, {"test": config.test_fraction or scores_undrawn})
+        job = _job(config, dataset, train, run.resolved, scores_undrawn=scores_undrawn)
+        described = job.task.description(config) | ({"auto": chosen} if chosen else {})
+
+        def begin(job: Job) -> None:
+            early = run.next_config(
+                data, job.task.identity(**splits), uncovered=job.uncovered, **described
+            )
+            account_of(run, early).check(Charge.of(run.path, early, None))
+            run.begin(early)
+
+        job = prepare(job, run, begin) if prepare else job
+        return carry_out(run, _CentralTraining(method(job), data, splits, curves, described))
+
+
+def _job(
+    config: CentralConfig,
+    dataset: Dataset,
+    train: Split,
+    resolved: Mapping[str, Any],
+    *,
+    scores_undrawn: bool,
+) -> Job:
+    settings = config.for_population(len(train))
+    job = Job.of(
+        settings, Task(config, dataset, seed=config.seed, private=config.is_private), train
+    )
+    job = dataclasses.replace(job, stated_noise=resolved.get("noise_multiplier"))
+    if config.examples_per_class or config.num_examples:
+        job = dataclasses.replace(job, draw=draw_from(dataset, resolved))
+    if scores_undrawn and job.draw is Draw.FROM_PRIVATE_DATA and config.is_private:
+        # Either takes a few percent of the budget at most.
+        noise = 30 / config.epsilon if config.epsilon else 10 * (config.noise_multiplier or 0)
+        job = dataclasses.replace(job, score_noise=(noise,))
+    return job
 
 
 def _settled(
@@ -106,13 +143,13 @@ class _CentralTraining(Training):
     def __init__(
         self,
         learner: Learner,
-        epsilon: float | None,
+        data: DataFacts,
         splits: dict[str, Split],
         curves: Sequence[str],
         described: dict[str, Any],
     ) -> None:
         self._learner, self._job, self._curves = learner, learner.job, curves
-        self.steps, self.plan, self.target_epsilon = learner.steps, learner.plan, epsilon
+        self.steps, self.plan, self.data = learner.steps, learner.plan, data
         self._steps_per_eval = learner.config.epochs_per_eval * learner.steps_per_epoch
         stride = self._steps_per_eval or max(_STEPS_A_PRICING, learner.noised_steps // 10)
         self.milestones = math.ceil(learner.noised_steps / stride)
@@ -124,10 +161,27 @@ class _CentralTraining(Training):
         return identity | self._learner.fixed_facts() | self._job.findings
 
     def description(self) -> dict[str, Any]:
-        return self._described | {"population": len(self._job.train)}
+        return self._described | {
+            "population": len(self._job.train),
+            "uncovered": self._job.uncovered,
+        }
 
-    def train(self, run: RunFolder, epsilon_after: Callable[[int], Row]) -> list[Row]:
+    def record_scores(self, folder: Path) -> dict[str, RecordScores]:
+        task, split = self._job.task, self._splits["test"]
+        classifier, weights = with_stored_weights(folder, self._learner.classifier)
+        predictor = Predictor(classifier, task.placement, self._job.config.physical_batch_size)
+        return {"test": record_scores(predictor.logits(weights, task.inputs(split)), split.labels)}
+
+    def score_precision(self, guarantee: Guarantee) -> float:
+        if self._job.config.test_fraction:
+            return super().score_precision(guarantee)
+        return self.plan.one_off[0] ** -2 if self.plan and self._job.score_noise else 0.0
+
+    def train(
+        self, run: RunFolder, secret: Secret, epsilon_after: Callable[[int], Row]
+    ) -> list[Row]:
         learner = self._learner
+        learner.job = dataclasses.replace(learner.job, secret=secret)  # No noise is drawn yet.
         log.info("Training on %d examples, on %s.", len(learner.inputs), self._job.task.placement)
         return learner.carry_out(run, lambda step: epsilon_after(step) | self._curves_at(step))
 

@@ -1,1 +1,1 @@
-"""Run folders, checkpoints, grids of runs and workers. Nothing here is public."""
+"""The life of a training run, grids of runs, and workers. Nothing here is public."""

@@ -20,7 +20,7 @@ from filmfed.settings import Settings, setting, value_type
 
 Point = dict[str, Any]
 Run = dict[str, Any]
-_KEPT = ("test", "validation", "privacy", "error")
+_KEPT = ("test", "validation", "noised_scores", "privacy", "account", "error")
 _LONGEST_NAME = 120
 MAX_POINTS = 100_000
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
@@ -88,7 +88,7 @@ def config_at(base: Any, config_class: type[Settings], point: Mapping[str, Any],
     if name != full or len(name) > _LONGEST_NAME:
         name = f"{name[-_LONGEST_NAME:]}-{digest(full)[:8]}"
     values.update(point, output_dir=str(root / name))
-    if values.get("noise_seed") is not None:  # Runs that shared noise could be subtracted.
+    if values.get("noise_seed") is not None:  # Else runs without noise would share their cohorts.
         values["noise_seed"] = int(digest(values["noise_seed"], full), 16)
     if "workers" in values:
         values.update(workers=0, ray_address=None)

@@ -1,4 +1,4 @@
-"""The life of a training run, which is the same in both engines: begin, train, state ε, finish."""
+"""The life of a training run, the same in both engines: charge, train, state ε, release."""
 
 import abc
 import dataclasses
@@ -8,16 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from filmfed.console import log
+from filmfed.experiments import spending
 from filmfed.experiments.loop import Row
-from filmfed.experiments.run_folder import RunFolder
-from filmfed.experiments.summaries.curves import plot_learning_curve
-from filmfed.experiments.summaries.model_card import model_card
 from filmfed.files import write_atomically
 from filmfed.privacy.guarantee import NOT_PRIVATE, Guarantee
 from filmfed.privacy.odometer import Odometer
 from filmfed.privacy.plan import Plan
-
-_OVERSHOOT = 1.001
+from filmfed.privacy.secret import Secret
+from filmfed.runs import stored
+from filmfed.runs.charges import cost_of
+from filmfed.runs.curves import plot_learning_curve
+from filmfed.runs.disclosure import DataFacts, is_protected
+from filmfed.runs.history import Result
+from filmfed.runs.model_card import model_card
+from filmfed.runs.noised_scores import RecordScores, noised_scores
+from filmfed.runs.release import Release, why_no_release
+from filmfed.runs.run_folder import RunFolder
 
 
 class Training(abc.ABC):
@@ -27,14 +33,14 @@ class Training(abc.ABC):
       unit: "round" or "step".
       steps: How many of those the run has.
       plan: None for a run that neither clips nor adds noise.
-      target_epsilon: The user's --epsilon, if the guarantee should meet it.
+      data: What is known of its data.
       milestones: How often in the run ε so far is priced.
     """
 
     unit: str
     steps: int
     plan: Plan | None
-    target_epsilon: float | None = None
+    data: DataFacts
     milestones: int = 10
 
     @abc.abstractmethod
@@ -46,7 +52,9 @@ class Training(abc.ABC):
         """What else `config.json` records of the data and the model."""
 
     @abc.abstractmethod
-    def train(self, run: RunFolder, epsilon_after: Callable[[int], Row]) -> list[Row]:
+    def train(
+        self, run: RunFolder, secret: Secret, epsilon_after: Callable[[int], Row]
+    ) -> list[Row]:
         """Carries the run to its end. Each row of metrics gets `epsilon_after` its step."""
 
     @abc.abstractmethod
@@ -60,42 +68,124 @@ class Training(abc.ABC):
     def result(self, rows: list[Row]) -> dict[str, Any]:
         """The entries of `result.json` other than the guarantee and the length."""
 
-    def is_current(self, result: dict[str, Any]) -> bool:
-        """Whether a finished run's result has all the scores that the settings now ask for."""
-        return True
+    @abc.abstractmethod
+    def record_scores(self, folder: Path) -> dict[str, RecordScores]:
+        """Scores the folder's model on each record of each split in `data.held_out`."""
+
+    def rescored(self, folder: Path, result: dict[str, Any]) -> dict[str, Any]:
+        """Returns a finished run's result, with any further scores that the settings ask for."""
+        return result
 
     def charged(self, segments: Sequence[int]) -> Plan | None:
         """The plan under which those segments are priced."""
         return self.plan
 
+    @property
+    def is_correlated(self) -> bool:
+        """Whether its noise has a state, which a run needs in order to go on."""
+        return bool(self.plan and self.plan.mechanism.initial_state(1))
 
-def carry_out(run: RunFolder, training: Training) -> dict[str, Any]:
-    """Begins, resumes or rebuilds the run, and returns what `result.json` holds."""
-    plan, length = training.plan, f"{training.unit}s"
-    if not (plan and plan.noise_multiplier):
-        log.warning(NOT_PRIVATE)
-    run.begin(
-        fixed=training.fixed_facts(),
+    def score_precision(self, guarantee: Guarantee) -> float:
+        """Returns 1/z² for the least noise z with which held-out records can be scored."""
+        precision = cost_of(guarantee).covered_precision()
+        # Under a draw, one record can change both the training and the scored records.
+        return precision if guarantee.file_epsilon is None else precision / 4
+
+
+def next_config(run: RunFolder, training: Training) -> dict[str, Any]:
+    """Returns the `config.json` that the run would have. It refuses data that has changed."""
+    plan, epsilon = training.plan, run.settings.recorded()["epsilon"]
+    facts = training.fixed_facts()
+    data = dataclasses.replace(
+        training.data, keys=(*training.data.keys, facts["training_examples"])
+    )
+    return run.next_config(
+        data,
+        facts,
         noise_multiplier=plan and plan.hypothetical().noise_multiplier,
         mechanism=plan and plan.describe(),
+        kept={"epsilon": epsilon, "delta": plan.delta} if plan else {},
         **training.description(),
     )
-    finished = run.result()
-    is_current = finished and finished[length] == training.steps and training.is_current(finished)
-    if finished and is_current and run.has_whole_model():
-        log.info("The run in %s is already finished.", run.path)
-        return finished
 
-    rows = training.train(run, _EpsilonSoFar(run, training))
+
+def planned_guarantee(run: RunFolder, training: Training) -> tuple[Guarantee | None, int]:
+    """Returns what the run will state when it ends, and the number of its next segment of steps.
+
+    It refuses a run that would pass --epsilon.
+    """
+    segments = run.planned_segments(training.steps, is_correlated=training.is_correlated)
+    planned = training.guarantee(segments)
+    spending.check_epsilon(run, planned, has_restarted=len(segments) > 1)
+    return planned, len(segments) - 1
+
+
+def carry_out(run: RunFolder, training: Training) -> Result:
+    """Begins, resumes or rebuilds the run, and returns what `result.json` holds."""
+    if not (training.plan and training.plan.noise_multiplier):
+        log.warning(NOT_PRIVATE)
+    config, earlier, length = next_config(run, training), run.result(), f"{training.unit}s"
+    has_model = earlier is not None and run.has_whole_model()
+    if earlier and has_model and earlier[length] == training.steps:
+        log.info("The run in %s is already finished.", run.path)
+        guarantee = earlier["privacy"] and Guarantee.from_dict(earlier["privacy"])
+        spending.check_epsilon_is_kept(run)
+        with spending.charged(run, config, guarantee, is_finished=True) as total:
+            result = training.rescored(run.path, earlier)
+            return _finish(run, training, result | {"account": total()})
+
+    planned, segment = planned_guarantee(run, training)
+    superseded = Release.read(run.path) if has_model else None
+    with spending.charged(run, config, planned) as total:
+        if earlier and superseded:
+            _keep(run, superseded, f"{earlier[length]}-{length}")
+        result = _train(run, training, segment)
+        return _finish(run, training, result | {"account": total()})
+
+
+def _keep(run: RunFolder, release: Release, name: str) -> None:
+    """An extended run keeps its earlier model, which has the smaller ε."""
+    folder = run.path / stored.EARLIER / name
+    if not (folder / stored.WEIGHTS).exists():
+        folder.parent.mkdir(mode=0o700, exist_ok=True)
+        release.write(folder, model_card(release), shared=False)
+        log.info("The model so far is kept in %s", folder)
+
+
+def _train(run: RunFolder, training: Training, segment: int) -> dict[str, Any]:
+    if training.is_correlated:
+        run.restart_lost_noise(training.steps)
+    secret = spending.secret_of(run, training.plan, training.fixed_facts(), segment)
+    rows = training.train(run, secret, _EpsilonSoFar(run, training))
     guarantee = training.guarantee(run.ledger.segments(training.steps))
-    guarantee = guarantee and _noting_overshoot(guarantee, training)
     result = training.result(rows)
     training.save_model(run.path)
     plot_learning_curve(run.path / "learning_curve.png", rows, training.unit)
-    privacy = guarantee and guarantee.to_dict()
-    finished = run.finish({**result, "privacy": privacy, length: training.steps})
-    write_atomically(run.path / "model_card.md", model_card(run.path))
-    return finished
+    return result | {
+        "privacy": guarantee and guarantee.to_dict(),
+        f"{training.unit}s": training.steps,
+    }
+
+
+def _finish(run: RunFolder, training: Training, result: dict[str, Any]) -> Result:
+    """Writes the result, and then all that is made from it. It is safe to repeat."""
+    guarantee = result["privacy"] and Guarantee.from_dict(result["privacy"])
+    if training.data.held_out and is_protected(run.config, result):
+        result["noised_scores"] = noised_scores(
+            run.path,
+            functools.partial(training.record_scores, run.path),
+            training.score_precision(guarantee),
+            spending.secret_of(run, training.plan, training.fixed_facts(), None),
+        )
+    result = run.finish(result)
+    release = Release.read(run.path)
+    card = model_card(release)
+    write_atomically(run.path / stored.MODEL_CARD, card)
+    if not why_no_release(run.config, result):
+        release.write(run.path / stored.RELEASE, card, shared=True)
+    if guarantee and guarantee.tuning_charged:
+        run.hide_running_time()
+    return Result(result, run.path)
 
 
 @dataclasses.dataclass
@@ -118,13 +208,3 @@ class _EpsilonSoFar:
         if not steps_left and (guarantee := self.training.guarantee(segments)):
             return {"epsilon": guarantee.epsilon}
         return {}
-
-
-def _noting_overshoot(guarantee: Guarantee, training: Training) -> Guarantee:
-    target, aimed = training.target_epsilon, (guarantee.hypothetical or guarantee).epsilon
-    if not target or aimed <= target * _OVERSHOOT:
-        return guarantee
-    return guarantee.noting(
-        f"This is above --epsilon={target:g}: the noise was set before the run was extended, "
-        f"before {training.unit}s had to be drawn again, or by an older accountant."
-    )

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from filmfed.console import log, progress_bar
-from filmfed.experiments.checkpoints import Arrays, Checkpoint
-from filmfed.experiments.run_folder import RunFolder
+from filmfed.runs.checkpoints import Arrays, Checkpoint
+from filmfed.runs.run_folder import RunFolder
 
 Row = dict[str, Any]
 _STOPPED = "stopped"
@@ -108,7 +108,8 @@ def _patience() -> Iterator[threading.Event]:
 def _log_to_tensorboard(run: RunFolder, rows: list[Row], unit: str) -> None:
     from filmfed.backend import tf
 
-    writer = tf.summary.create_file_writer(str(run.path / "tensorboard"))
+    (folder := run.path / "tensorboard").mkdir(mode=0o700, exist_ok=True)
+    writer = tf.summary.create_file_writer(str(folder))
     with contextlib.closing(writer), writer.as_default():
         for row in rows:
             for name, value in row.items():

@@ -14,7 +14,7 @@ import cloudpickle
 
 from filmfed.console import log
 from filmfed.errors import InputError
-from filmfed.experiments.settings import WorkerSettings
+from filmfed.runs.settings import WorkerSettings
 from filmfed.threads import core_count
 
 _MOST_DEATHS = 3  # On one task, or of one worker's successors before they answer.

@@ -8,8 +8,6 @@ import numpy as np
 
 from filmfed.console import progress_bar
 from filmfed.errors import InputError
-from filmfed.experiments.checkpoints import load_arrays, save_arrays
-from filmfed.experiments.run_folder import METRICS, RunFolder
 from filmfed.fl.planning.cost import closed_form_traffic
 from filmfed.fl.simulation import Simulation
 from filmfed.models.backbones.store import Weights
@@ -22,8 +20,19 @@ from filmfed.models.private_sums import private_sum
 from filmfed.privacy.auditing.canaries import Canaries
 from filmfed.privacy.plan import Plan
 from filmfed.privacy.secret import Secret
+from filmfed.runs import stored
+from filmfed.runs.checkpoints import load_arrays, save_arrays
+from filmfed.runs.run_folder import RunFolder
 
 _FILE = "closed_form.safetensors"
+_WRITTEN_LATER = (
+    stored.METRICS,
+    stored.LEDGER,
+    stored.RESULT,
+    stored.WEIGHTS,
+    stored.MODEL_CARD,
+    stored.RELEASE,
+)
 _NUMBERS_AT_ONCE = 2**22
 
 
@@ -55,7 +64,7 @@ def fit_once(
     """The head is stored as soon as it is drawn, and is never drawn again."""
     path, classifier = run.path / _FILE, simulation.classifier
     (width,), steps = classifier.feature_shape, simulation.config.refinement_steps
-    if not path.exists() and not (run.path / METRICS).exists():
+    if not any((run.path / name).exists() for name in (_FILE, *_WRITTEN_LATER)):
         means = _MeansOverUsers(simulation, plan, secret, canaries)
         arrays = fit_head(means, width, classifier.multi_label, steps)
         save_arrays(path, arrays | (canaries.state() if canaries else {}))

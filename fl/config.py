@@ -4,13 +4,13 @@ import dataclasses
 
 from filmfed.errors import InputError
 from filmfed.experiments.grid import GridSettings
-from filmfed.experiments.settings import RunSettings, WorkerSettings
 from filmfed.fl.recipes import CLIENT_RULES, CODECS, RECIPES, Recipe
 from filmfed.imagesets.settings import DataSettings, PartitionSettings
 from filmfed.models.catalog import ModelSettings, RefinementSettings
 from filmfed.privacy.auditing.canaries import CanarySettings
 from filmfed.privacy.mechanisms.settings import NOISED_AT_CLIENTS, MechanismSettings
-from filmfed.privacy.settings import NoiseSettings, SearchSettings
+from filmfed.privacy.settings import AccountSettings, NoiseSettings, SearchSettings
+from filmfed.runs.settings import RunSettings, WorkerSettings
 from filmfed.settings import Settings, setting
 
 
@@ -78,7 +78,7 @@ class ServerSettings(Settings):
         automatic=True,
     )
     total_rounds: int = setting(
-        100, "Raise it to extend a finished run.", at_least=1, automatic=True
+        100, "Raise it, and --epsilon, to extend a finished run.", at_least=1, automatic=True
     )
     clients_per_round: int = setting(
         20, "The cohort's size, or its expected size.", at_least=1, automatic=True
@@ -163,6 +163,7 @@ class FederatedConfig(
     RefinementSettings,
     ServerSettings,
     ClippingSettings,
+    AccountSettings,
     NoiseSettings,
     ModelSettings,
     PartitionSettings,
@@ -266,9 +267,17 @@ class FederatedSweepConfig(SearchSettings, GridSettings, FederatedConfig):
     tune_trials: int = setting(
         0, "With --charge_tuning: the mean number of trials.", at_least=0, at_most=10**6
     )
+    paper_grid: bool = setting(
+        False,
+        "In place of --grid, the few-shot paper's two stages. The first has no privacy, and it "
+        "chooses the rates of the second.",
+        names_folder=False,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.paper_grid and (self.grid or self.charge_tuning):
+            raise InputError("--paper_grid goes with neither --grid nor --charge_tuning.")
         if self.charge_tuning:
             self._check_charged()
         elif self.tune_trials or self.public_validation:
@@ -277,8 +286,14 @@ class FederatedSweepConfig(SearchSettings, GridSettings, FederatedConfig):
     def _check_charged(self) -> None:
         if self.tune_trials < 2:
             raise InputError("--charge_tuning needs --tune_trials=2 or more.")
-        if not self.clips or self.noise_multiplier == 0:
+        if not self.is_private:
             raise InputError("--charge_tuning needs a private run. Give a finite --epsilon.")
+        if self.public_validation and self.validation_clients:
+            raise InputError(
+                "The users that --validation_clients holds out are private, so --public_validation "
+                "would let them choose the winner without noise. Leave out both: trials are then "
+                "scored on the training users, with noise."
+            )
         if self.mechanism_name in NOISED_AT_CLIENTS:
             raise InputError(
                 f"The server of --mechanism={self.mechanism_name} sees every trial, so a search "

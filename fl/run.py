@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from filmfed.console import log
-from filmfed.experiments.checkpoints import Arrays, Checkpoint
 from filmfed.experiments.life import Training
 from filmfed.experiments.loop import Row, has_stopped, median_seconds, run_steps
-from filmfed.experiments.run_folder import RunFolder
 from filmfed.fl.closed_form import ClosedFormHead, check_fits, fit_once
 from filmfed.fl.config import AuditConfig
 from filmfed.fl.engine.client_states import ClientStates
@@ -25,10 +23,13 @@ from filmfed.models.facts import public_facts
 from filmfed.models.saving.trained import save_trained
 from filmfed.privacy.auditing.canaries import Canaries
 from filmfed.privacy.guarantee import Guarantee, rounded_up
-from filmfed.privacy.plan import default_delta
+from filmfed.privacy.plan import Draw
 from filmfed.privacy.secret import Secret
+from filmfed.runs.checkpoints import Arrays, Checkpoint
+from filmfed.runs.noised_scores import RecordScores
+from filmfed.runs.run_folder import RunFolder
 
-_CLIENT_STATES = "checkpoints/client_states.sqlite"
+_PERSONALIZATION = {"personalize_epochs": 0, "personalize_learning_rate": None}  # By default.
 _UNNOISED = ("clients", "non_finite_clients", "train_loss", "bytes_up", "bytes_down", "seconds")
 
 
@@ -37,8 +38,7 @@ class FederatedTraining(Training):
 
     def __init__(self, simulation: Simulation, resolved: dict[str, Any]) -> None:
         config = self._config = simulation.config
-        self._simulation, self._secret = simulation, Secret(config.noise_seed)
-        self.steps, self.target_epsilon = config.rounds, config.epsilon
+        self._simulation, self.steps, self.data = simulation, config.rounds, simulation.data_facts()
         self._canaries = Canaries(config, config.seed) if isinstance(config, AuditConfig) else None
         canaries = len(self._canaries or ())
         self.sampler, self.plan = simulation.planned(resolved=resolved, canaries=canaries)
@@ -54,46 +54,58 @@ class FederatedTraining(Training):
     def _scoring(self) -> Scoring:
         return Scoring(self._simulation)
 
-    @property
-    def is_correlated(self) -> bool:
-        return bool(self.plan and self.plan.mechanism.initial_state(1))
-
     def fixed_facts(self) -> dict[str, Any]:
         return self._simulation.fixed_facts()
 
     def description(self) -> dict[str, Any]:
         return self._simulation.description()
 
-    def is_current(self, result: dict[str, Any]) -> bool:
-        then = result.get("personalize_epochs", 0), result.get("personalize_learning_rate")
-        return then == (self._config.personalize_epochs, self._config.personalize_learning_rate)
+    def rescored(self, folder: Path, result: dict[str, Any]) -> dict[str, Any]:
+        asked = {name: getattr(self._config, name) for name in _PERSONALIZATION}
+        if asked == _PERSONALIZATION | {name: result[name] for name in asked if name in result}:
+            return result
+        simulation, weights = self._simulation.with_stored_model(folder)
+        return result | Scoring(simulation).final(weights) | asked
 
-    def train(self, run: RunFolder, epsilon_after: Callable[[int], Row]) -> list[Row]:
+    def record_scores(self, folder: Path) -> dict[str, RecordScores]:
+        return held_out_scores(self._simulation, folder, self.data.held_out)
+
+    def train(
+        self, run: RunFolder, secret: Secret, epsilon_after: Callable[[int], Row]
+    ) -> list[Row]:
         users, placement = len(self._simulation.federation.clients), self._simulation.placement
         log.info("Training on %s, with %d clients.", placement, users)
         if self._config.uses_closed_form:
-            self._start_from_closed_form(run)
+            self._start_from_closed_form(run, secret)
         if self.steps:
-            return self._run_rounds(run, epsilon_after)
+            return self._run_rounds(run, secret, epsilon_after)
         run.write_metrics([{"round": 0, **self._scoring.row(self._weights)}])
         return []
 
-    def _start_from_closed_form(self, run: RunFolder) -> None:
+    def _start_from_closed_form(self, run: RunFolder, secret: Secret) -> None:
         simulation = self._simulation
-        self._head = head = fit_once(run, simulation, self.plan, self._secret, self._canaries)
+        self._head = head = fit_once(run, simulation, self.plan, secret, self._canaries)
         self._weights |= head.weights
         classifier = dataclasses.replace(simulation.classifier, normalization=head.normalization)
         self._simulation = dataclasses.replace(simulation, classifier=classifier)
         self._scoring = Scoring(self._simulation)
 
-    def _run_rounds(self, run: RunFolder, epsilon_after: Callable[[int], Row]) -> list[Row]:
+    def _run_rounds(
+        self, run: RunFolder, secret: Secret, epsilon_after: Callable[[int], Row]
+    ) -> list[Row]:
         config, simulation, plan = self._config, self._simulation, self.plan
-        noise = self._secret.branch("rounds", run.noise_segment() if self.is_correlated else 0)
+        noise = secret.branch("rounds")
         self._server = server = simulation.server(self.sampler, plan, self._weights, noise)
-        states = None
+        states, starts_anew = None, False
         if simulation.training.kept.size:
-            checkpoint = run.restore()
-            states = ClientStates(run.path / _CLIENT_STATES, checkpoint.step if checkpoint else 0)
+            checkpoint, path = run.restore(), run.checkpoints.client_states
+            done = checkpoint.step if checkpoint else 0
+            # What clients kept was deleted when the run first ended.
+            if starts_anew := bool(done and run.result()):
+                log.info("Clients' kept states, and the server's share of them, start from zero.")
+                path.unlink(missing_ok=True)
+                path.touch(mode=0o600)
+            states = ClientStates(path, done)
 
         def annotate(done: int) -> Row:
             row, interval = epsilon_after(done), config.rounds_per_eval
@@ -103,9 +115,9 @@ class FederatedTraining(Training):
 
         sees_messages = bool(plan and plan.mechanism.exposes_messages)
         with simulation.rounds(
-            server, self.sampler, self._secret, states, self._canaries, sees_messages=sees_messages
+            server, self.sampler, secret, states, self._canaries, sees_messages=sees_messages
         ) as rounds:
-            resumable = _Resumable(rounds, self._canaries)
+            resumable = _Resumable(rounds, self._canaries, starts_anew)
             should_stop = self._ask_callback if simulation.parts.callback else None
             rows = run_steps(run, resumable, self.steps, "round", annotate, _status, should_stop)
         self._weights = {name: value.numpy() for name, value in server.optimizer.weights.items()}
@@ -115,13 +127,16 @@ class FederatedTraining(Training):
     def _ask_callback(self, rows: list[Row]) -> bool:
         callback, server = self._simulation.parts.callback, self._server
         assert callback and server
-        hidden = _UNNOISED if self.plan else ()
+        hidden = set(_UNNOISED if self.plan else ())
+        if self._config.is_private and self._config.validation_clients and not self.data.is_public:
+            hidden |= {name for row in rows for name in row if name.startswith("validation_")}
         history = [{name: x for name, x in row.items() if name not in hidden} for row in rows]
         weights = {name: value.numpy() for name, value in server.optimizer.weights.items()}
         return bool(callback(Progress(len(rows), history, weights)))
 
     def guarantee(self, segments: Sequence[int]) -> Guarantee | None:
-        guarantee = self.plan and self.plan.guarantee(segments, seeded=self._secret.is_seeded)
+        is_seeded = self._config.noise_seed is not None
+        guarantee = self.plan and self.plan.guarantee(segments, seeded=is_seeded)
         if not guarantee:
             return None
         if not self.steps:  # So that the noise, rate and steps alone give this ε.
@@ -151,8 +166,7 @@ class FederatedTraining(Training):
             "non_finite_clients": failed,
             "abandoned_rounds": abandoned,
             "stopped_after": self._stopped_after,
-            "personalize_epochs": self._config.personalize_epochs,
-            "personalize_learning_rate": self._config.personalize_learning_rate,
+            **{name: getattr(self._config, name) for name in _PERSONALIZATION},
             "seconds_per_round": median_seconds(rows),
             "compilations": task.placement.compilations,
         }
@@ -160,7 +174,7 @@ class FederatedTraining(Training):
             users = len(self._simulation.federation.clients)
             # Only the rounds that the model kept are observed, so they are held to their own ε.
             stated = self.plan.epsilon() if self.plan else math.inf
-            found = self._canaries.audit(stated, self._config.delta or default_delta("user", users))
+            found = self._canaries.audit(stated, self._config.delta_for(users))
             result["audit"] = dataclasses.asdict(found)
         return result
 
@@ -172,22 +186,32 @@ def with_public_facts(guarantee: Guarantee, simulation: Simulation, in_order: bo
         guarantee = guarantee.noting("The mechanism is your own: ε is true only if its event is.")
     if config.client_dropout:
         guarantee = guarantee.noting("Clients that drop out are charged as if they had answered.")
-    if simulation.training.kept.size:
-        guarantee = guarantee.noting(
-            f"What clients keep is outside ε: {_CLIENT_STATES} is private."
-        )
+    draws = []
     if federation.synthetic:
         guarantee = guarantee.noting("The users are made up by --partition, not real people.")
+        draws = [f"--partition={config.partition}"]
+    elif config.num_clients and simulation.draw is Draw.NONE:
+        draws = [f"--num_clients={config.num_clients}"]
     dataset, users = simulation.task.dataset, len(federation.clients)
-    return guarantee.given(public_facts(dataset, users, federation.draws, turns_by_id=in_order))
+    return guarantee.given(public_facts(dataset, users, draws, turns_by_id=in_order))
+
+
+def held_out_scores(
+    simulation: Simulation, folder: Path, splits: Sequence[str]
+) -> dict[str, RecordScores]:
+    """Scores a finished run's model on each user of these splits."""
+    simulation, weights = simulation.with_stored_model(folder)
+    scoring = Scoring(simulation)
+    return {split: scoring.by_record(split, weights) for split in splits}
 
 
 @dataclasses.dataclass(frozen=True)
 class _Resumable:
-    """The `Trainer` of the shared loop."""
+    """The `Trainer` of the shared loop. With `forgets_shared`, the rule's slots start from zero."""
 
     rounds: Round
     canaries: Canaries | None
+    forgets_shared: bool
 
     def step(self, index: int) -> Row:
         return self.rounds.step(index)
@@ -202,7 +226,10 @@ class _Resumable:
         if self.canaries:
             self.canaries.restore(arrays, server.encoding.encoded.size)
             arrays = {name: x for name, x in arrays.items() if name not in self.canaries.state()}
+        zeros = server.shared
         server.restore(arrays)
+        if self.forgets_shared:
+            server.shared = zeros
 
 
 def _status(row: Row) -> str:

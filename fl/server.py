@@ -7,7 +7,6 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.errors import InputError
-from filmfed.experiments.checkpoints import Arrays
 from filmfed.experiments.loop import Row
 from filmfed.fl.clients.local_training import LocalTraining
 from filmfed.fl.clients.rule import UPDATE, Broadcast, Slots
@@ -17,6 +16,7 @@ from filmfed.fl.tff_bridge.aggregation import Aggregation
 from filmfed.fl.tff_bridge.optimizer import ServerOptimizer
 from filmfed.models.gradients import Tensors
 from filmfed.models.runtime.devices import HOST
+from filmfed.runs.checkpoints import Arrays
 
 
 @dataclasses.dataclass(kw_only=True)

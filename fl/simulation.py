@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from filmfed.errors import InputError
@@ -33,14 +34,17 @@ from filmfed.imagesets.loading import given_or_loaded
 from filmfed.imagesets.partition import Federation, federate
 from filmfed.models.backbones.store import Weights
 from filmfed.models.classifier import Classifier, Normalization
+from filmfed.models.identity import data_facts
 from filmfed.models.own.purity import blamed_on
 from filmfed.models.runtime.devices import Placement
+from filmfed.models.saving.trained import with_stored_weights
 from filmfed.models.task import Task
 from filmfed.privacy.auditing.canaries import Canaries
 from filmfed.privacy.mechanisms.contract import check_mechanism
-from filmfed.privacy.plan import Plan
+from filmfed.privacy.plan import Draw, Plan
 from filmfed.privacy.samplers import Sampler
 from filmfed.privacy.secret import Secret
+from filmfed.runs.disclosure import DataFacts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Simulation:
     """A model, its clients, and the parts of their rounds.
 
     `dataset` is the one that was given as an object, if any was. Workers read any other themselves.
-    `chosen` has the settings that `auto` chose.
+    `chosen` has the settings that `auto` chose, and `draw` says how the clients were drawn.
     """
 
     config: FederatedConfig
@@ -58,6 +62,7 @@ class Simulation:
     parts: Parts = dataclasses.field(default_factory=Parts)
     dataset: Dataset | None = None
     chosen: dict[str, Any] | None = None
+    draw: Draw = Draw.NONE
 
     @functools.cached_property
     def training(self) -> LocalTraining:
@@ -80,6 +85,16 @@ class Simulation:
         identity = self.task.identity(data.train, data.validation, data.test)
         return identity | self.parts.tff_fingerprints
 
+    def data_facts(self) -> DataFacts:
+        config = self.config
+        held_out = {"test": config.test_fraction, "validation": config.validation_clients}
+        return data_facts(config, self.task.dataset, held_out)
+
+    def with_stored_model(self, folder: Path) -> tuple["Simulation", Weights]:
+        """Returns the simulation with a finished run's classifier, and that run's weights."""
+        classifier, weights = with_stored_weights(folder, self.classifier)
+        return dataclasses.replace(self, classifier=classifier), weights
+
     def description(self) -> dict[str, Any]:
         """What else `config.json` records of the data and the model."""
         described = self.task.description(self.config) | {
@@ -101,7 +116,9 @@ class Simulation:
         if own := self.parts.mechanism:
             with blamed_on("The mechanism"):
                 check_mechanism(own, users, config.clients_per_round, size)
-        sampler, plan = federated_plan(config, users, size, mechanism=own, **options)
+        sampler, plan = federated_plan(
+            config, users, size, mechanism=own, draw=self.draw, **options
+        )
         if plan and self.training.kept.size and not sampler.is_independent:
             raise InputError(
                 "Where clients keep state, one client's turns must not depend on another's, as "

@@ -6,21 +6,23 @@ from typing import TYPE_CHECKING, Any
 
 from filmfed.console import log
 from filmfed.experiments.life import carry_out
-from filmfed.experiments.run_folder import open_run
-from filmfed.experiments.settings import bytes_of_rows
-from filmfed.experiments.summaries.history import Result
 from filmfed.fl.config import AuditConfig, FederatedConfig
 from filmfed.fl.parts import Metric, Parts, Progress
 from filmfed.fl.planning import auto
 from filmfed.fl.planning.plan import check_cohort
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.inspection import summary
-from filmfed.imagesets.loading import given_or_loaded
+from filmfed.imagesets.loading import check_for_new_run, given_or_loaded
 from filmfed.imagesets.partition import NO_SCORE, federate
 from filmfed.memory import require_memory
+from filmfed.models.facts import draw_from
 from filmfed.models.heads.choice import as_chosen_before
 from filmfed.models.identity import given_data, with_earlier_task
 from filmfed.privacy.mechanisms.mechanism import Mechanism
+from filmfed.privacy.plan import Draw
+from filmfed.runs.history import Result
+from filmfed.runs.run_folder import open_run
+from filmfed.runs.settings import bytes_of_rows
 
 if TYPE_CHECKING:
     from filmfed.fl.clients.rule import ClientRule
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from filmfed.fl.evaluation.held_out import Evaluator
     from filmfed.fl.simulation import Simulation
     from filmfed.models.adaptations.adaptation import Adaptation
+
+MAY_GROW = ("total_rounds", "epsilon")
 
 
 def train(
@@ -113,24 +117,25 @@ def run_with(
 ) -> Result:
     parts.check_against(config)
     data = given_data(config, dataset)
-    with open_run(config, command, ["total_rounds"], parts.fingerprints, data=data) as run:
-        simulation = load_simulation(config, dataset, parts, run.resolved)
+    with open_run(config, command, MAY_GROW, parts.fingerprints, data=data) as run:
+        simulation = load_simulation(run.as_begun(config), dataset, parts, run.resolved)
 
         from filmfed.fl.run import FederatedTraining
 
-        result = carry_out(run, FederatedTraining(simulation, run.resolved))
-        return Result(result, [(run.path, {})])
+        return carry_out(run, FederatedTraining(simulation, run.resolved))
 
 
 def load_simulation(
     config: FederatedConfig, given: Dataset | None, parts: Parts, resolved: Mapping[str, Any]
 ) -> "Simulation":
     """`resolved` is what the run worked out when it first began. The result's config is settled."""
-    is_private = config.clips and config.noise_multiplier != 0
+    is_private = config.is_private
     require_memory(bytes_of_rows(config.rounds), f"--total_rounds={config.rounds}")
     config = with_earlier_task(config, resolved)
     dataset = given_or_loaded(given, config, federated=True)
     log.info(summary(dataset))
+    if not resolved:
+        check_for_new_run(dataset, is_private=is_private, by_user=True)
     if chosen := resolved.get("auto"):
         config = as_chosen_before(config, chosen)
     if config.is_automatic:
@@ -151,4 +156,9 @@ def load_simulation(
     from filmfed.models.task import Task
 
     task = Task(config, dataset, seed=config.seed, private=is_private, parts=parts.model)
-    return Simulation(config, federation, task, task.classifier, parts, given, chosen)
+    draw = (
+        draw_from(dataset, resolved)
+        if config.num_clients and not federation.synthetic
+        else Draw.NONE
+    )
+    return Simulation(config, federation, task, task.classifier, parts, given, chosen, draw)

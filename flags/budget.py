@@ -24,10 +24,13 @@ updates, and the noise on a round's mean that, drawn independently, would give t
 class Output(Settings):
     """Output"""
 
+    runs: tuple[str, ...] = setting(
+        (), "A run folder, or a folder to search for them: print the total ε of those runs."
+    )
     json: bool = setting(
         False,
         "Print the `privacy` object of result.json. With --population and no --mechanism it is "
-        "that of gaussian, and its `comparison` has the table.",
+        "that of gaussian, and its `comparison` has the table. For runs, print their total.",
     )
 
 
@@ -71,8 +74,11 @@ def _print_comparison(config: BudgetConfig, as_json: bool) -> None:
 
 
 def main(config: BudgetConfig, output: Output) -> None:
-    is_private = config.clips and config.noise_multiplier != 0
-    if is_private and config.population and not (output.json and config.mechanism):
+    if output.runs:
+        from filmfed.flags.totals import print_total  # SciPy is too slow to import for --help.
+
+        print_total(output.runs, config, as_json=output.json)
+    elif config.is_private and config.population and not (output.json and config.mechanism):
         _print_comparison(config, output.json)
     elif output.json:
         guarantee = compute_budget(config)
@@ -81,4 +87,4 @@ def main(config: BudgetConfig, output: Output) -> None:
         print(statement(compute_budget(config)))
 
 
-COMMAND = Command(BudgetConfig, main, options=Output)
+COMMAND = Command(BudgetConfig, main, options=Output, positional="runs")

@@ -16,7 +16,9 @@ from filmfed.threads import core_count
 from filmfed.versions import installed_versions
 
 TOLERANCE = 0.001  # Of the weights' movement. Rounding alone gives far less.
-_MODEL = "--data_path=data.npz --random_weights --width=8 --feature_block=1 --image_size=16"
+_MODEL = (
+    "--data_path=data.npz --benchmark --random_weights --width=8 --feature_block=1 --image_size=16"
+)
 # The same faint noise on every route, and no TensorFloat-32, whose rounding could hide a fault.
 _PRIVATE = f"{_MODEL} --noise_multiplier=0.01 --noise_seed=0 --accountant=rdp --notf32"
 _ROUNDS = f"fl-train {_PRIVATE} --clients_per_round=8 --client_batch_size=4 --total_rounds=3"

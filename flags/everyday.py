@@ -58,5 +58,6 @@ EVERYDAY = {
     "report": Everyday("runs", "runs output_dir"),
     "predict": Everyday("--run_dir=runs/photos --data_path=new_photos", "run_dir data_path"),
     "export": Everyday("--run_dir=runs/photos --export_path=model.keras", "run_dir export_path"),
+    "cache": Everyday("--clear", "clear"),
     "doctor": Everyday("", ""),
 }

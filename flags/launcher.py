@@ -25,10 +25,11 @@ COMMANDS = {
     "pretrain": "Learn a feature extractor on public images",
     "probe": "A private classifier on frozen features",
     "inspect": "How data is understood, and a sheet of sample images, before any training",
-    "budget": "The noise for an ε, or the ε for a noise, under each mechanism",
+    "budget": "The noise for an ε or the ε for a noise, or the total ε of run folders",
     "report": "Tables and figures from run folders",
     "predict": "Labels from a trained run",
     "export": "A trained run as a Keras model or a SavedModel",
+    "cache": "The private data that the cache holds, and its removal",
     "doctor": "Versions, devices, and a short check that a GPU gives the CPU's results",
 }
 _CENTRALIZED = ("train", "sweep", "attack", "pretrain", "probe")

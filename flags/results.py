@@ -1,35 +1,80 @@
-"""Results, as they go to standard output."""
+"""Results, as they go to standard output. They are for the run's owner, so scores are exact."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from filmfed.experiments.corrections import EXTENDED, HEADLINE
 from filmfed.experiments.grid import as_flags
-from filmfed.privacy.guarantee import Guarantee, rounded_up, statement
+from filmfed.privacy.guarantee import NOT_PRIVATE, Guarantee, cautions, rounded_up
+from filmfed.runs.history import Result
+from filmfed.runs.migrations.corrections import HEADLINE
+from filmfed.runs.run_folder import EXTENDED
+from filmfed.runs.stored import MODEL_CARD, RELEASE, read_config
 
 REFUTED = FAILED_RUNS = 1
+_SCORES = {"accuracy": "accuracy", "macro_ap": "macro average precision"}
 
 
-def _scores(scores: Mapping[str, Any]) -> str:
-    return ", ".join(
-        f"{name} {value:.4f}" for name, value in scores.items() if isinstance(value, float)
+def _scores(result: Mapping[str, Any]) -> Iterator[str]:
+    for split in ("test", "validation"):
+        for name, words in _SCORES.items():
+            if (score := (result.get(split) or {}).get(name)) is not None:
+                yield f"{split} {words} {score:.1%}"
+
+
+def _caveats(privacy: Mapping[str, Any]) -> list[str]:
+    """The notes on why an ε may not hold. They come last."""
+    notes = privacy["notes"]
+    starts = [at for at, note in enumerate(notes) if note.startswith((EXTENDED, HEADLINE))]
+    return list(notes[min(starts, default=len(notes)) :])
+
+
+def privacy_lines(privacy: Mapping[str, Any] | None) -> list[str]:
+    """Returns a guarantee in brief: its ε and δ, whom they protect, and any doubt about them."""
+    if not privacy:
+        return [NOT_PRIVATE]
+    guarantee = Guarantee.from_dict(dict(privacy))
+    facts, units = guarantee.public_facts, f"{guarantee.unit}s"
+    whom = f"each {guarantee.unit}"
+    if facts and facts.draws:
+        whom = f"each of the {facts.population:,} {units} given by {' and '.join(facts.draws)}"
+    elif facts and guarantee.file_epsilon is None:
+        whom = f"each of the {facts.population:,} {units} that it was trained on"
+    first = (
+        f"Privacy of the trained model: ε = {rounded_up(guarantee.epsilon)} at "
+        f"δ = {guarantee.delta:.6g}, for {whom}."
     )
+    return [first, *(f"  {line}" for line in (*cautions(guarantee), *_caveats(privacy)))]
 
 
-def print_run(result: Mapping[str, Any]) -> int:
-    """Ends with the privacy statement. Returns the exit status."""
-    for split in ("train", "validation", "test"):
-        if result.get(split):
-            print(f"{split.capitalize()}: {_scores(result[split])}")
+def _print_account(account: dict[str, Any] | None) -> None:
+    from filmfed.runs.charges import Total  # SciPy is too slow to import for --help.
+
+    if account:
+        print(f"Account: {Total.from_dict(account).sentence()}")
+
+
+def print_run(result: Result) -> int:
+    """Prints the score, the guarantee, the account and the release. Returns the exit status."""
+    from filmfed.runs.release import why_no_release
+
+    if scores := ", ".join(_scores(result)):
+        print(f"Score: {scores}.")
     if audit := result.get("audit"):
         from filmfed.privacy.auditing.lower_bound import Audit
 
         print(Audit(**{**audit, "stated_epsilon": float(audit["stated_epsilon"])}))
-    print(statement(result["privacy"] and Guarantee.from_dict(result["privacy"])))
+    print(*privacy_lines(result["privacy"]), sep="\n")
+    _print_account(result["account"])
+    if reason := why_no_release(read_config(result.folder), result):
+        print(f"Release: there is none, since {reason}.")
+    else:
+        release = result.folder / RELEASE
+        print(f"Release: {release} is safe to publish. Its {MODEL_CARD} has the full statement.")
     return REFUTED if audit and audit["verdict"] == "violated" else 0
 
 
 def print_sweep(result: Mapping[str, Any]) -> int:
+    """Prints a line for each run, the best setting, and the account. Returns the exit status."""
     for run in result["runs"]:
         if "error" in run:
             print(f"{run['output_dir']}: FAILED: {run['error']}")
@@ -40,17 +85,13 @@ def print_sweep(result: Mapping[str, Any]) -> int:
             if privacy
             else "not private"
         )
-        scores = [
-            f"{split} {_scores(run[split])}" for split in ("validation", "test") if run.get(split)
-        ]
-        print(f"{run['output_dir']}: {'; '.join([*scores, cost])}")
-        notes = privacy["notes"] if privacy else []
-        caveats = [at for at, note in enumerate(notes) if note.startswith((EXTENDED, HEADLINE))]
-        for note in notes[min(caveats, default=len(notes)) :]:  # They come last.
+        print(f"{run['output_dir']}: {'; '.join([*_scores(run), cost])}")
+        for note in _caveats(privacy) if privacy else ():
             print(f"  {note}")
     if best := result.get("best"):
         print(f"Best on validation data: {as_flags(best['settings'])}")
-    print(
-        "Each ε is that of one run alone. Choosing among runs, or publishing several, costs more."
-    )
+    accounts = [run["account"] for run in result["runs"] if run.get("account")]
+    _print_account(max(accounts, key=lambda account: account["runs"], default=None))
+    if not accounts:
+        print("Each ε is that of one run alone. `budget` gives the total of the sweep's folder.")
     return FAILED_RUNS if any("error" in run for run in result["runs"]) else 0

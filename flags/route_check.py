@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from filmfed.experiments.checkpoints import load_arrays
-from filmfed.experiments.run_folder import RESULT, WEIGHTS
+from filmfed.runs.checkpoints import load_arrays
+from filmfed.runs.stored import RESULT, WEIGHTS
 
 _SECONDS = 900  # Only against a hang.
 _LINES_SHOWN = 15

@@ -34,6 +34,8 @@ def checked(
     """
     for name, split in dataset.splits.items():
         _check_layout(split, dataset, f"{origin}, {name} split")
+    if fixed_classes:
+        dataset = dataclasses.replace(dataset, has_declared_classes=True)
     if dataset.form:  # A reader that builds on another must not repeat its notices.
         return dataclasses.replace(with_task(dataset, task) if task else dataset, form=form)
     for part in dataset.left_out:

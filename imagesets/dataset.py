@@ -19,9 +19,11 @@ class Source(abc.ABC):
 
     Attributes:
       pixel_max: What was read as white, where the format leaves that open.
+      doubt: Why it may be misread, and the flag that would settle that. A new run refuses it.
     """
 
     pixel_max: float | None = None
+    doubt: str | None = None
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -175,6 +177,9 @@ class Dataset:
       draws: Any choice by which the reader cut the training split from a larger set.
       form: What it was read from, such as "folders". It is set once the data has been checked.
       left_out: What the reader found and did not use, in phrases.
+      has_declared_classes: Whether the user or the format listed the classes. Otherwise they were
+        read off the labels, and a private run accepts them only if none is rare.
+      is_public: Whether it is a public benchmark, of which nothing needs protection.
     """
 
     train: Split
@@ -184,6 +189,8 @@ class Dataset:
     draws: tuple[str, ...] = ()
     form: str = ""
     left_out: tuple[str, ...] = ()
+    has_declared_classes: bool = False
+    is_public: bool = False
 
     def __post_init__(self) -> None:
         if not len(self.train):

@@ -6,13 +6,23 @@ import numpy as np
 
 from filmfed.errors import InputError
 from filmfed.imagesets.dataset import Split
-from filmfed.keys import generator
+from filmfed.imagesets.storage.content_hashes import content_hashes
+from filmfed.keys import generator, key_of, mix
+
+
+def draw_keys(split: Split, seed: int) -> np.ndarray:
+    """Returns the key by which a draw ranks each example.
+
+    It is a hash of the example's own content. So when an example is removed, all the others keep
+    their order, and at most one takes its place.
+    """
+    return mix(seed, key_of("draw"), content_hashes(split.source, split.rows))
 
 
 def draw_shots(
-    split: Split, class_names: Sequence[str], examples_per_class: int, seed: int
+    split: Split, class_names: Sequence[str], examples_per_class: int, keys: np.ndarray
 ) -> Split:
-    """The same number of examples of every class, in file order."""
+    """The examples with the lowest keys, as many of every class, in file order."""
     if split.labels.ndim != 1:
         raise InputError(
             "--examples_per_class needs one label an image, and this data is multi-label. "
@@ -25,15 +35,15 @@ def draw_shots(
             f"--examples_per_class={examples_per_class} is too many: the class "
             f"{str(class_names[rarest])!r} has {counts[rarest]} training examples."
         )
-    ranks = _ranks_in_class(split.labels, generator(seed, "shots"))
+    ranks = _ranks_in_class(split.labels, keys)
     return split.subset(ranks < examples_per_class)
 
 
-def draw_examples(split: Split, count: int, seed: int) -> Split:
-    """Examples drawn without regard to class, in file order."""
+def draw_examples(split: Split, count: int, keys: np.ndarray) -> Split:
+    """The examples with the lowest keys, whatever their class, in file order."""
     if not 0 < count <= len(split):
         raise InputError(f"Cannot draw {count:,} examples from the {len(split):,} there are.")
-    return split.subset(generator(seed, "examples").permutation(len(split)) < count)
+    return split.subset(np.sort(np.argsort(keys, kind="stable")[:count]))
 
 
 def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
@@ -45,16 +55,16 @@ def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
         raise InputError("Holding examples out for validation needs at least 2 of them.")
     rng = generator(seed, "hold out")
     classes = split.labels if split.labels.ndim == 1 else np.zeros(len(split), np.int64)
-    ranks, sizes = _ranks_in_class(classes, rng), np.bincount(classes)[classes]
+    ranks, sizes = _ranks_in_class(classes, rng.random(len(split))), np.bincount(classes)[classes]
     order = np.lexsort((rng.random(len(split)), (ranks + 0.5) / sizes, ranks == sizes - 1))
     held = np.zeros(len(split), bool)
     held[order[: min(max(round(fraction * len(split)), 1), len(split) - 1)]] = True
     return split.subset(~held), split.subset(held)
 
 
-def _ranks_in_class(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Numbers each class's examples from 0, in random order."""
-    order = np.lexsort((rng.random(len(labels)), labels))
+def _ranks_in_class(labels: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Numbers each class's examples from 0, in the order of their keys."""
+    order = np.lexsort((keys, labels))
     ranks = np.empty(len(labels), np.int64)
     ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
     return ranks

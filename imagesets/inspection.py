@@ -12,6 +12,7 @@ from PIL import Image
 from filmfed.errors import InputError
 from filmfed.files import write_atomically
 from filmfed.imagesets.checks import class_counts, some_of
+from filmfed.imagesets.class_names import FEWEST_RECORDS, holders_by_class
 from filmfed.imagesets.compact import label_pairs
 from filmfed.imagesets.dataset import Dataset, Images, Split
 from filmfed.imagesets.pixels import load_images
@@ -21,6 +22,7 @@ from filmfed.keys import generator
 NOT_PRIVATE = "This output is not private: it shows the data itself, with no noise."
 _MOST_DECODED = 100_000
 _GROUPS_SHOWN = 5
+_CLASSES_LISTED = 100
 _SHEET_CLASSES, _SHEET_COLUMNS = 12, 8
 
 
@@ -79,9 +81,22 @@ def _describe_split(dataset: Dataset, split: Split) -> Iterator[str]:
         return
     ids, sizes = np.unique(split.clients, return_counts=True)
     yield f"Clients: {len(ids):,}. Examples a client: {_spread(sizes)}"
+    if split is dataset.train:
+        yield from _describe_holders(dataset)
     if split is not dataset.train and dataset.train.clients is not None:
         shared = set(ids.tolist()).intersection(dataset.train.clients.tolist())
         yield f"Clients who are also in the training split: {len(shared):,}"
+
+
+def _describe_holders(dataset: Dataset) -> Iterator[str]:
+    counts = holders_by_class(dataset.train, dataset.num_classes)
+    yield "Users who hold each class, the rarest first:"
+    for index in np.argsort(counts, kind="stable")[:_CLASSES_LISTED].tolist():
+        yield f"  {dataset.class_names[index]!r}: {counts[index]:,}"
+    if (more := len(counts) - _CLASSES_LISTED) > 0:
+        yield f"  and {more:,} more, with up to {counts.max():,} users"
+    if counts.min() < FEWEST_RECORDS and not dataset.has_declared_classes:
+        yield f"A class has fewer than {FEWEST_RECORDS} users, so a private run needs --classes."
 
 
 def _describe_copies(dataset: Dataset) -> Iterator[str]:
@@ -151,4 +166,4 @@ def save_sheet(
         axes.set_axis_off()
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=120)
-    write_atomically(path, content.getvalue(), owner_only=True)
+    write_atomically(path, content.getvalue())

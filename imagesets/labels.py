@@ -1,11 +1,13 @@
 """The names of splits, and labels as class indices or multi-hot rows."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from filmfed.console import log
 from filmfed.errors import InputError, suggestion
 from filmfed.imagesets.compact import as_text, label_pairs, multi_hot, row_blocks
 from filmfed.imagesets.dataset import Dataset, Split
@@ -86,7 +88,8 @@ def indexed_dataset(
     names = as_text(np.arange(count) if class_names is None else class_names).tolist()
     if len(names) < count or (train.ndim == 2 and len(names) != count):
         raise InputError(f"{origin} has {len(names)} class_names for {count} classes.")
-    return Dataset.from_splits(splits, names)
+    is_declared = class_names is not None or train.ndim == 2  # Rows have a place for each class.
+    return dataclasses.replace(Dataset.from_splits(splits, names), has_declared_classes=is_declared)
 
 
 def one_against_rest(dataset: Dataset, label: str) -> Dataset:
@@ -102,29 +105,44 @@ def one_against_rest(dataset: Dataset, label: str) -> Dataset:
         found = labels[:, index] if dataset.multi_label else labels == index
         return found[:, None].astype(np.uint8)
 
-    return dataset.relabelled(has_label, [label])
+    return dataclasses.replace(dataset.relabelled(has_label, [label]), has_declared_classes=True)
 
 
 def with_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
-    """The same labels, numbered by a list that may name more classes than the data has."""
+    """Returns the data with these classes, of which it may lack some, and with no other labels.
+
+    With one label an image, an image goes with its label.
+    """
     column = {name: index for index, name in enumerate(names)}
     if len(column) < len(names) or "" in column:
         raise InputError("--classes must name each class once, with commas between them.")
     columns = np.array([column.get(name, -1) for name in dataset.class_names])
-
-    def renumbered(labels: np.ndarray) -> np.ndarray:
-        rows, classes = label_pairs(labels)
-        if len(unlisted := classes[columns[classes] < 0]):
-            label = dataset.class_names[unlisted.min()]
+    labels = np.concatenate([label_pairs(split.labels)[1] for split in dataset.splits.values()])
+    if len(unlisted := labels[columns[labels] < 0]):
+        commonest = dataset.class_names[np.bincount(unlisted).argmax()]
+        dropped = (
+            f"{len(unlisted):,} of the {len(labels):,} labels are not in --classes, such as "
+            f"{commonest!r}"
+        )
+        if (columns[label_pairs(dataset.train.labels)[1]] < 0).all():
             raise InputError(
-                f"The data has the label {label!r}, which is not in --classes."
-                + suggestion(label, names)
+                f"{dropped}. Nothing is left to train on.{suggestion(commonest, names)}"
             )
-        if not dataset.multi_label:
-            return columns[labels]
-        return multi_hot(rows, columns[classes], (len(labels), len(names)))
+        with_images = "" if dataset.multi_label else ", with their images"
+        log.warning("%s. They are dropped%s.%s", dropped, with_images, suggestion(commonest, names))
 
-    return dataset.relabelled(renumbered, names)
+    def renumbered(split: Split) -> Split:
+        rows, classes = label_pairs(split.labels)
+        is_listed = columns[classes] >= 0
+        if not dataset.multi_label:
+            return dataclasses.replace(split, labels=columns[classes]).subset(is_listed)
+        shape = (len(split), len(names))
+        listed = multi_hot(rows[is_listed], columns[classes[is_listed]], shape)
+        return dataclasses.replace(split, labels=listed)
+
+    splits = {name: renumbered(split) for name, split in dataset.splits.items()}
+    dataset = dataset.with_splits({name: split for name, split in splits.items() if split})
+    return dataclasses.replace(dataset, class_names=tuple(names), has_declared_classes=True)
 
 
 def with_task(dataset: Dataset, task: str) -> Dataset:

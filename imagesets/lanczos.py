@@ -26,6 +26,7 @@ class _Resized(Images):
     def __init__(self, images: Images, size: int) -> None:
         self._images, self._size = images, (size, size)
         self.common_size, self.pixel_max = self._size, images.pixel_max
+        self.doubt = images.doubt
 
     def __len__(self) -> int:
         return len(self._images)

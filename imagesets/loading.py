@@ -1,5 +1,6 @@
 """From settings to a data set, through the table of readers."""
 
+import dataclasses
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from filmfed.errors import InputError, suggestion
 from filmfed.imagesets.checks import checked
+from filmfed.imagesets.class_names import check_classes_are_public
 from filmfed.imagesets.dataset import Dataset, Source
 from filmfed.imagesets.labels import SPLIT_NAMES, one_against_rest, with_classes, with_task
 from filmfed.imagesets.lanczos import with_lanczos
@@ -80,6 +82,10 @@ def load_dataset(settings: DataSettings, *, federated: bool = False) -> Dataset:
     dataset = checked(
         dataset, origin, reader.form, settings.task, fixed_classes=reader.fixed_classes
     )
+    # Any data may be given a set's name, or lie in its format. A public set has both.
+    asked = settings.dataset_name
+    is_named = asked in _BROUGHT_BY_THE_USER or (reader.fixed_classes and asked in _dataset_names())
+    dataset = dataclasses.replace(dataset, is_public=is_named or settings.benchmark)
     return _as_asked(dataset, settings)
 
 
@@ -94,9 +100,18 @@ def given_or_loaded(
             f"The data must be a Dataset, not a {type(given).__name__}. Make one with from_arrays "
             "or from_dataframe of filmfed.imagesets."
         )
+    given = dataclasses.replace(given, is_public=settings.benchmark)  # It may have been changed.
     if given.class_names == (settings.binary_label,):  # It was loaded with these settings.
         return given
     return _as_asked(with_task(given, settings.task) if settings.task else given, settings)
+
+
+def check_for_new_run(dataset: Dataset, *, is_private: bool, by_user: bool) -> None:
+    """Refuses data that would give a wrong or an unsafe model. A begun run keeps its data."""
+    if dataset.train.source.doubt:
+        raise InputError(dataset.train.source.doubt)
+    if is_private:
+        check_classes_are_public(dataset, by_user=by_user)
 
 
 def _as_asked(dataset: Dataset, settings: DataSettings) -> Dataset:

@@ -53,8 +53,6 @@ class Federation:
       validation: The held-out clients' examples if any were asked for, else the data's own split.
       test: The same for testing. Held-out examples keep their clients, made up or not.
       synthetic: Whether the clients are made up, and so are not real users.
-      draws: The flag that chose or made the clients, if one did. Holding some out is no such
-        choice: an added client then adds one to training, and takes none away.
     """
 
     train: Split
@@ -62,7 +60,6 @@ class Federation:
     validation: Split | None
     test: Split | None
     synthetic: bool
-    draws: tuple[str, ...] = ()
 
 
 def federate(dataset: Dataset, settings: PartitionSettings, seed: int) -> Federation:
@@ -96,13 +93,7 @@ def federate(dataset: Dataset, settings: PartitionSettings, seed: int) -> Federa
             log.info("Validating on held-out clients, in place of the data's validation split.")
         train, validation = train.subset(~held), train.subset(held)
     assert train.clients is not None
-    clients = Clients.from_owners(train.clients)
-    draws: tuple[str, ...] = ()
-    if synthetic:
-        draws = (f"--partition={settings.partition}",)
-    elif settings.num_clients:
-        draws = (f"--num_clients={settings.num_clients}",)
-    return Federation(train, clients, validation, test, synthetic, draws)
+    return Federation(train, Clients.from_owners(train.clients), validation, test, synthetic)
 
 
 def with_test_examples(dataset: Dataset, fraction: float) -> Dataset:

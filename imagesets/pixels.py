@@ -20,6 +20,7 @@ from filmfed.threads import core_count, map_ahead
 
 _AUGMENTATION_MARGIN = 256 / 224
 _DECODED_IN_ADVANCE = 5_000
+_SAMPLED_IN_ADVANCE = 20  # Of a larger set, enough to see its range.
 _DIM_PEAK = 2**14  # Scanners and cameras put 10 to 14 bits in a file of 16.
 
 
@@ -31,7 +32,6 @@ class EncodedImages(Images):
     """
 
     uses_profiles = True
-    _has_warned = False
 
     @abc.abstractmethod
     def encoded(self, row: int) -> bytes:
@@ -42,14 +42,13 @@ class EncodedImages(Images):
 
     def image(self, row: int) -> Image.Image:
         image = self._decode(row, self.uses_profiles)
-        if 0 < image.info.get(PEAK, 0) < _DIM_PEAK and not (self.pixel_max or self._has_warned):
-            self._has_warned = True
-            log.warning(
-                "%s has 16 bits but reaches only %d, so it is read as nearly black. Give the "
-                "value of white as --pixel_max, such as 4095 for 12 bits.",
-                self.name(row),
-                image.info[PEAK],
+        if 0 < image.info.get(PEAK, 0) < _DIM_PEAK and not (self.pixel_max or self.doubt):
+            self.doubt = (
+                f"{self.name(row)} has 16 bits but reaches only {image.info[PEAK]}, so it is read "
+                "as nearly black. Give the value of white as --pixel_max, such as 4095 for 12 "
+                "bits, or 65535 if it is that dark."
             )
+            log.warning(self.doubt)
         return image
 
     def stored_image(self, row: int) -> Image.Image:
@@ -60,9 +59,10 @@ class EncodedImages(Images):
         return decode(content, name, pixel_max=self.pixel_max, use_profile=use_profile)
 
     def check(self) -> None:
-        if len(self) <= _DECODED_IN_ADVANCE:
-            for _ in map_ahead(self.image, range(len(self)), core_count()):
-                pass
+        is_small = len(self) <= _DECODED_IN_ADVANCE
+        rows = range(0, len(self), 1 if is_small else len(self) // _SAMPLED_IN_ADVANCE)
+        for _ in map_ahead(self.image, rows, core_count()):
+            pass
 
 
 class BytesImages(EncodedImages):

@@ -27,6 +27,12 @@ class DataSettings(Settings):
         "svhn, eurosat, crop_diseases, imagenet, isic2018, mini_imagenet, vtab_<task>, or "
         "OWNER/SET on Hugging Face.",
     )
+    benchmark: bool = setting(
+        False,
+        "Your file holds a public benchmark, so treat it as a named set: keep no account, state "
+        "the ε of drawn records as papers do, and let reports show losses and exact scores.",
+        names_folder=False,
+    )
     use_fine_grained_labels: bool = setting(
         False, "FLAIR's 1,628 fine labels in place of its 17 coarse ones."
     )
@@ -48,7 +54,8 @@ class DataSettings(Settings):
     )
     classes: str | None = setting(
         None,
-        "The classes' names, in order, as one line of CSV. Default: those found in the data.",
+        "The classes' names, in order, as one line of CSV. Other labels are dropped. Default: "
+        "those in the data, each of which needs five users or examples in a private run.",
     )
     image_column: str | None = setting(
         None, "A table's column of images or their paths. Default: by its title."

@@ -1,15 +1,19 @@
 """What a resumed run must find unchanged in its data, wherever the files now lie."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from filmfed.experiments.settings import RunSettings
+import numpy as np
+
 from filmfed.files import digest
 from filmfed.imagesets.compact import label_pairs
 from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.settings import DataSettings
 from filmfed.imagesets.storage.content_hashes import content_hashes
+from filmfed.runs.disclosure import DataFacts
+from filmfed.runs.settings import RunSettings
 
 _Config = TypeVar("_Config", bound=DataSettings)
 # Run folders store these digests. To change one, give it a new name: a folder accepts a fact that
@@ -18,7 +22,7 @@ _SPLITS = {"train": "training", "validation": "validation", "test": "test"}
 
 
 def data_identity(dataset: Dataset) -> dict[str, Any]:
-    """Facts for `RunFolder.begin`, whose names say in a refusal what has changed.
+    """Facts for `RunFolder.next_config`, whose names say in a refusal what has changed.
 
     They cover the stored bytes, labels and clients of every example in every split. The examples
     of a large set are read once; after that, only their files' sizes and times are looked at.
@@ -31,6 +35,33 @@ def data_identity(dataset: Dataset) -> dict[str, Any]:
         facts[f"{word}_labels"] = _labels(split) if split else None
         facts[f"{word}_clients"] = None if clients is None else digest(clients.tolist())
     return facts
+
+
+def data_facts(
+    settings: DataSettings, dataset: Dataset, held_out: Mapping[str, object]
+) -> DataFacts:
+    """Returns what `config.json` records of the data, by which other runs on it are found.
+
+    Args:
+      settings: They name the data, unless it was given from Python.
+      dataset: Before any records are drawn or held out.
+      held_out: By split, whether the run takes it out of the training data.
+    """
+    keys = []
+    if dataset.is_public and settings.dataset_name:
+        keys.append(settings.dataset_name)
+    else:
+        keys.append(digest(np.sort(content_hashes(dataset.train.source, dataset.train.rows))))
+    if settings.data_path:
+        keys.append(os.path.realpath(os.path.expanduser(settings.data_path)))
+    splits = tuple(split for split, is_held_out in held_out.items() if is_held_out)
+    return DataFacts(is_public=dataset.is_public, keys=tuple(keys), held_out=splits)
+
+
+def named_data(settings: DataSettings) -> DataFacts:
+    """Returns what the settings alone say of the data, for a sweep. Each of its runs knows more."""
+    is_named = bool(settings.dataset_name) and "/" not in str(settings.dataset_name)
+    return DataFacts(is_public=settings.benchmark or (is_named and not settings.data_path), keys=())
 
 
 def given_data(settings: RunSettings, dataset: Dataset | None) -> str | None:

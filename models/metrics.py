@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 
+from filmfed.runs.noised_scores import RecordScores
+
 _CALIBRATION_BINS = 15
 _MOST_CLASSES_IN_A_MATRIX = 200
 
@@ -51,6 +53,23 @@ def score(logits: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
     return Predictions.of(logits, labels).scores(logits.shape[1])
 
 
+def record_scores(
+    logits: np.ndarray, labels: np.ndarray, owners: np.ndarray | None = None
+) -> RecordScores:
+    """Returns the accuracy, or with several labels the F1 score, of each example or each owner."""
+    possible: np.ndarray
+    if labels.ndim == 1:
+        right, possible = logits.argmax(1) == labels, np.ones(len(labels))
+    else:
+        predicted, true = logits > 0, labels > 0
+        right, possible = 2 * (predicted & true).sum(1), predicted.sum(1) + true.sum(1)
+    if owners is not None:
+        numbers = np.unique(owners, return_inverse=True)[1]
+        right, possible = np.bincount(numbers, right), np.bincount(numbers, possible)
+    values = right / np.where(possible > 0, possible, np.nan)
+    return RecordScores("accuracy" if labels.ndim == 1 else "f1", values)
+
+
 def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
     """The mean gap between confidence and accuracy, over 15 equal bins (Guo et al., 2017)."""
     if not np.isfinite(confidence).all():
@@ -61,7 +80,7 @@ def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
 
 def headline(scores: dict[str, Any]) -> tuple[str, float]:
     """The one figure by which runs are compared."""
-    name = "accuracy" if "accuracy" in scores else "macro_ap"
+    name = next(name for name in ("accuracy", "macro_ap", "f1") if name in scores)
     return name, scores[name]
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from pathlib import Path
 from typing import Any
 
@@ -157,8 +158,12 @@ class Task:
         return CacheFiller(self.extractor, self.placement, self.settings.physical_batch_size)
 
     def description(self, data: DataSettings) -> dict[str, Any]:
-        """For `RunFolder.begin`."""
+        """For `RunFolder.next_config`."""
+        path = self.settings.restore_model_path
+        if path and os.path.exists(os.path.expanduser(path)):
+            path = str(Path(path).expanduser().absolute())
         return {
+            "backbone_path": path,
             "model_type": self.extractor.model_type if self.extractor else "features",
             "image_size": self.extractor.image_size if self.extractor else None,
             "dataset": data.dataset_name or Path(data.data_path or "own data").stem,

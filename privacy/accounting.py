@@ -17,7 +17,8 @@ from scipy import optimize
 from filmfed.errors import InputError
 from filmfed.privacy.gaussians import Gaussians, epsilon_by_pld
 
-_WHOLE_ORDERS = [order for order in DEFAULT_RDP_ORDERS if order % 1 == 0]
+ORDERS = tuple(DEFAULT_RDP_ORDERS)
+_WHOLE_ORDERS = [order for order in ORDERS if order % 1 == 0]
 _ROUGH_ORDERS = [2**power for power in range(1, 11)]
 _NOISE_RANGE = (1e-2, 1e6)
 _CALIBRATION_TOLERANCE = 2e-4
@@ -49,6 +50,18 @@ def epsilon_of(event: DpEvent, delta: float, accountant: str = "pld") -> float:
         return float(_library_accountant(accountant).compose(event).get_epsilon(delta))
 
 
+def divergences_of(event: DpEvent) -> tuple[float, ...] | None:
+    """Returns upper bounds on the Rényi divergence at each of `ORDERS`, if RDP can price it."""
+    try:
+        return _divergences_of_gaussians(_hashable(event))
+    except _NotGaussian:
+        accountant = _library_accountant("rdp")
+        if not accountant.supports(event):
+            return None
+        at_whole_orders = accountant.compose(event).rdp
+        return tuple(at_whole_orders[np.searchsorted(_WHOLE_ORDERS, ORDERS)].tolist())
+
+
 def accountant_for(event: DpEvent, wanted: str) -> str:
     """`wanted`, unless only the other one can price the event."""
     for name in (wanted, "rdp", "pld"):
@@ -77,18 +90,25 @@ def _hashable(event: DpEvent) -> DpEvent:
     raise _NotGaussian
 
 
-@functools.lru_cache(256)
-def _epsilon_of_gaussians(event: DpEvent, delta: float, accountant: str) -> float:
+def _unwrapped(event: DpEvent) -> tuple[list[Gaussians], RepeatAndSelectDpEvent | None, int]:
+    """Returns the event's Gaussians. If it is searches, they are a trial's, with the searches."""
     repeats, search = 1, event
     if isinstance(event, dp_accounting.SelfComposedDpEvent):
         repeats, search = event.count, event.event
-    parts = _parts(search.event if isinstance(search, RepeatAndSelectDpEvent) else event)
+    if isinstance(search, RepeatAndSelectDpEvent):
+        return _parts(search.event), search, repeats
+    return _parts(event), None, 1
+
+
+@functools.lru_cache(256)
+def _epsilon_of_gaussians(event: DpEvent, delta: float, accountant: str) -> float:
+    parts, search, repeats = _unwrapped(event)
     if not parts or not repeats:
         return 0.0
     if min(part.noise for part in parts) < _LEAST_NOISE:
         return math.inf
-    if isinstance(search, RepeatAndSelectDpEvent):
-        return _epsilon_of_searches(parts, search, repeats, delta)
+    if search:  # Only RDP prices one.
+        return float(compute_epsilon(ORDERS, _divergences_of_gaussians(event), delta)[0])
     if accountant == "pld":
         rough, _ = _best_order(parts, delta, _ROUGH_ORDERS)
         if (by_pld := epsilon_by_pld(parts, delta, rough)) < rough:
@@ -171,25 +191,23 @@ def _epsilon_by_rdp(parts: Sequence[Gaussians], delta: float) -> float:
     epsilon, whole = _best_order(parts, delta, _WHOLE_ORDERS)
     rivals = [
         order
-        for order in DEFAULT_RDP_ORDERS
+        for order in ORDERS
         if 0 < abs(order - whole) < 1
         and math.log1p(-1 / order) - math.log(delta * order) / (order - 1) < epsilon
     ]
     return min(epsilon, _epsilon_at(parts, delta, rivals)) if rivals else epsilon
 
 
-def _epsilon_of_searches(
-    trial: Sequence[Gaussians], search: RepeatAndSelectDpEvent, repeats: int, delta: float
-) -> float:
-    """Only RDP prices a search. Its bound holds the trial's divergence 2 + shape times.
-
-    With a Poisson number of trials, whose shape is infinite, the mean takes the shape's place.
-    """
-    event = RepeatAndSelectDpEvent(_event(trial), search.mean, search.shape)
-    times = 2 + (search.shape if math.isfinite(search.shape) else search.mean)
-    steps = math.ceil(times) * _sampled_steps(trial)
-    divergences = repeats * _divergences(event, DEFAULT_RDP_ORDERS, steps)
-    return float(compute_epsilon(DEFAULT_RDP_ORDERS, divergences, delta)[0])
+@functools.lru_cache(4096)
+def _divergences_of_gaussians(event: DpEvent) -> tuple[float, ...]:
+    parts, search, repeats = _unwrapped(event)
+    event, steps = _event(parts), _sampled_steps(parts)
+    if search:
+        event = RepeatAndSelectDpEvent(event, search.mean, search.shape)
+        # The bound holds a trial's divergence 2 + shape times. With a Poisson number of trials,
+        # whose shape is infinite, the mean takes the shape's place.
+        steps *= math.ceil(2 + (search.shape if math.isfinite(search.shape) else search.mean))
+    return tuple((repeats * _divergences(event, ORDERS, steps)).tolist())
 
 
 def calibrate(

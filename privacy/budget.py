@@ -87,6 +87,6 @@ def compute_budget(config: BudgetConfig) -> Guarantee | None:
     """
     from filmfed.privacy import comparison  # SciPy is too slow to import for --help.
 
-    if not config.clips or config.noise_multiplier == 0:
+    if not config.is_private:
         return None
     return comparison.budget_plan(comparison.with_delta(config), config.mechanism_name).guarantee()

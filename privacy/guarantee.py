@@ -33,6 +33,10 @@ class Guarantee:
 
     `public_facts` is None in a budget, which has no data. It is None in results of the first
     release too, as are `mechanism`, `trust` and `prefix_sum_error`.
+
+    Where the run drew some of the records, `drawn_epsilon` is the ε of those, and `file_epsilon`
+    that of all the data. `epsilon` is the second, unless the data is public. `event` is what was
+    priced: the classes and fields of an event of `dp_accounting`.
     """
 
     epsilon: float
@@ -44,7 +48,9 @@ class Guarantee:
     sampler: str
     accountant: str
     hypothetical: Hypothetical | None = None
-    adjacency: str = "add/remove"
+    drawn_epsilon: float | None = None
+    file_epsilon: float | None = None
+    adjacency: str = "zero-out"
     one_off_noise_multipliers: tuple[float, ...] = ()
     noise_seeded: bool = False
     tuning_charged: bool = False
@@ -54,6 +60,7 @@ class Guarantee:
     mechanism: dict[str, Any] | None = dataclasses.field(default=None, hash=False)
     trust: str | None = None
     prefix_sum_error: float | None = None
+    event: dict[str, Any] | None = dataclasses.field(default=None, hash=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -67,7 +74,7 @@ class Guarantee:
             "mechanism": mechanism and _with_tuples(mechanism),
             "hypothetical": imagined and Hypothetical(**imagined),
             "public_facts": facts and PublicFacts.from_dict(facts),
-            "secure_noise": stored.get("secure_noise", False),  # The first release's was not.
+            "secure_noise": stored.get("secure_noise", False),
         }
         return cls(**fields)
 
@@ -90,8 +97,28 @@ def rounded_up(epsilon: float) -> str:
     return f"{float(context.create_decimal(str(epsilon))):g}"
 
 
+def cautions(guarantee: Guarantee) -> list[str]:
+    """Returns the sentences that must stand beside its ε wherever that is printed."""
+    lines, units = [], f"{guarantee.unit}s"
+    if guarantee.drawn_epsilon is not None and guarantee.file_epsilon is not None:
+        lines.append(
+            f"The run drew some of the {units}. For all the {units} in the data, "
+            f"ε = {rounded_up(float(guarantee.file_epsilon))}. For the drawn ones alone, as papers "
+            f"state it, ε = {rounded_up(float(guarantee.drawn_epsilon))}."
+        )
+    if imagined := guarantee.hypothetical:
+        lines.append(
+            f"Hypothetical, NOT this model: a deployment with {imagined.clients_per_round} clients "
+            f"a round and noise multiplier {imagined.noise_multiplier:.4g} would have "
+            f"ε = {rounded_up(imagined.epsilon)}."
+        )
+    if guarantee.noise_seeded:
+        lines.append("--noise_seed was set: the guarantee fails against whoever knows it.")
+    return lines
+
+
 def statement(guarantee: Guarantee | None) -> str:
-    """The text that ends every run."""
+    """Returns the guarantee in full, as the model card and every export state it."""
     if guarantee is None:
         return NOT_PRIVATE
     lines = [
@@ -112,21 +139,12 @@ def statement(guarantee: Guarantee | None) -> str:
     if guarantee.one_off_noise_multipliers:
         multipliers = ", ".join(f"{noise:.4g}" for noise in guarantee.one_off_noise_multipliers)
         lines.append(f"Included: one-off sums over everyone, at noise multipliers {multipliers}.")
-    if imagined := guarantee.hypothetical:
-        lines.append(
-            f"Hypothetical, NOT this model: a deployment with {imagined.clients_per_round} clients "
-            f"a round and noise multiplier {imagined.noise_multiplier:.4g} would have "
-            f"ε = {rounded_up(imagined.epsilon)}."
-        )
+    lines += cautions(guarantee)
     lines += guarantee.notes
-    if guarantee.noise_seeded:
-        lines.append("--noise_seed was set: the guarantee fails against whoever knows it.")
-    lines += [
-        "Tuning is charged." if guarantee.tuning_charged else "Tuning is not charged.",
-        "Outside ε: training loss and accuracy, realised sample sizes, update norms, timings, "
-        "cached features, the digest of the data in config.json, and all validation and test "
-        "scores, those by user, by class and after personalization included.",
-    ]
+    lines.append(
+        "ε covers what is released of the training data. It does not cover any test or validation "
+        "split that came with the data, or the data that the backbone was pretrained on."
+    )
     if guarantee.public_facts:
         lines += guarantee.public_facts.sentences(guarantee.unit)
     else:

@@ -1,9 +1,10 @@
 """Binds a mechanism to a population, a length and a noise, for training and accounting alike."""
 
 import dataclasses
+import enum
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dp_accounting
@@ -12,6 +13,7 @@ import numpy as np
 from filmfed.console import log
 from filmfed.errors import InputError
 from filmfed.privacy import accounting
+from filmfed.privacy.events import stored_event
 from filmfed.privacy.guarantee import Guarantee, Hypothetical
 from filmfed.privacy.mechanisms.gaussian import Gaussian, gaussian
 from filmfed.privacy.mechanisms.mechanism import Mechanism
@@ -20,6 +22,19 @@ from filmfed.privacy.settings import PrivacySettings
 
 _MOST_STEPS = 10**12
 _DEFAULT_MECHANISM = Gaussian()
+
+
+class Draw(enum.Enum):
+    """How the population was chosen from the data.
+
+    Without one record, a draw takes another in its place, so a sum can move twice as far. The
+    papers state the ε of the drawn records, and so do runs on public data. On private data, the
+    budget is for all the records.
+    """
+
+    NONE = enum.auto()
+    FROM_PUBLIC_DATA = enum.auto()
+    FROM_PRIVATE_DATA = enum.auto()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,6 +52,7 @@ class Plan:
       delta: The δ at which ε is stated.
       accountant: "pld" or "rdp".
       simulated_size: The size of a larger sample whose noise on the mean this run copies.
+      draw: Whether the population was drawn from more records.
     """
 
     unit: str
@@ -49,6 +65,7 @@ class Plan:
     accountant: str = "pld"
     one_off: tuple[float, ...] = ()
     simulated_size: float | None = None
+    draw: Draw = Draw.NONE
 
     def __post_init__(self) -> None:
         if self.steps > _MOST_STEPS:
@@ -64,9 +81,11 @@ class Plan:
     def event(self, segments: Sequence[int] | None = None) -> dp_accounting.DpEvent:
         """`segments` are the lengths of unbroken runs of steps, if other than the planned one."""
         segments = [self.steps] if segments is None else segments
-        noise = self.noise_multiplier
+        sensitivity = 2 if self.draw is Draw.FROM_PRIVATE_DATA else 1
+        noise = self.noise_multiplier / sensitivity
         events = [self.mechanism.event(self.sampler, noise, steps) for steps in segments if steps]
-        return dp_accounting.ComposedDpEvent((*events, *map(gaussian, self.one_off)))
+        events += [gaussian(each / sensitivity) for each in self.one_off]
+        return dp_accounting.ComposedDpEvent(tuple(events))
 
     def epsilon(self, segments: Sequence[int] | None = None) -> float:
         if not self.noise_multiplier:
@@ -99,12 +118,28 @@ class Plan:
         return self.with_stated_noise(noise)
 
     def guarantee(
-        self, segments: Sequence[int] | None = None, *, seeded: bool = False
+        self,
+        segments: Sequence[int] | None = None,
+        *,
+        seeded: bool = False,
+        repeated: Callable[[dp_accounting.DpEvent], dp_accounting.DpEvent] = lambda event: event,
     ) -> Guarantee | None:
-        """None without noise."""
+        """Prices the plan. Without noise there is no guarantee.
+
+        Args:
+          segments: The lengths of unbroken runs of steps, if other than the planned one.
+          seeded: Whether the noise came from --noise_seed.
+          repeated: From the event of one such run to that of a whole search.
+        """
         if not all((self.noise_multiplier, *self.one_off)):
             return None
         segments = [self.steps] if segments is None else segments
+
+        def epsilon_under(draw: Draw) -> float:
+            event = repeated(dataclasses.replace(self, draw=draw).event(segments))
+            return accounting.epsilon_of(event, self.delta, self.accountant)
+
+        is_drawn = self.draw is not Draw.NONE
         imagined = self.hypothetical()
         hypothetical = None
         if self.simulated_size:
@@ -115,7 +150,10 @@ class Plan:
                 clients_per_round=round(self.simulated_size),
             )
         return Guarantee(
-            epsilon=self.epsilon(segments),
+            epsilon=epsilon_under(self.draw),
+            drawn_epsilon=epsilon_under(Draw.FROM_PUBLIC_DATA) if is_drawn else None,
+            file_epsilon=epsilon_under(Draw.FROM_PRIVATE_DATA) if is_drawn else None,
+            event=stored_event(repeated(self.event(segments))),
             delta=self.delta,
             noise_multiplier=self.noise_multiplier,
             sampling_rate=self.sampler.rate,
@@ -137,19 +175,18 @@ class Plan:
             return None
         return self.mechanism.prefix_sum_error(self.sampler, self.noise_multiplier, self.steps)
 
+    def noise_key(self) -> str:
+        """Returns a name for a `Secret`, so that one seed gives other noise under another plan."""
+        return repr((self.describe(), self.noise_multiplier, self.one_off))
+
     def describe(self) -> dict[str, Any]:
         sizes = {"population": self.population, "sample_size": self.sample_size}
         return self.mechanism.describe() | sizes
 
 
-def default_delta(unit: str, population: int) -> float:
-    delta = float(max(population, 2) ** -1.1)
-    return delta if unit == "user" else min(delta, 1e-5)
-
-
 def stated_delta(settings: PrivacySettings, unit: str, population: int) -> float:
     """The user's δ, with a warning if it is too large, or else the default."""
-    delta = settings.delta or default_delta(unit, population)
+    delta = settings.delta_for(population)
     if delta >= 1 / population:
         log.warning(
             "δ = %.3g is not below 1/N = %.3g, so it allows one %s's data to leak whole.",
@@ -172,6 +209,7 @@ def make_plan(
     one_off_shares: Sequence[float] = (),
     simulated_size: float | None = None,
     stated_noise: float | None = None,
+    draw: Draw = Draw.NONE,
 ) -> Plan:
     """Turns a budget into a plan.
 
@@ -187,6 +225,7 @@ def make_plan(
         of the precision of the one Gaussian that would spend it all. The steps get what is left.
       simulated_size: See `Plan`.
       stated_noise: The multiplier that a resumed run began with, which no budget overrides.
+      draw: See `Plan`.
     """
     delta = stated_delta(settings, unit, population)
     noise = settings.noise_multiplier if stated_noise is None else stated_noise
@@ -201,6 +240,7 @@ def make_plan(
         delta=delta,
         one_off=tuple(map(float, one_off)),
         simulated_size=simulated_size,
+        draw=draw,
     ).priced_by(settings.accountant)
     if one_off and plan.epsilon([]) >= epsilon:
         raise InputError(

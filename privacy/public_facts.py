@@ -15,8 +15,8 @@ class PublicFacts:
       class_names: In the order of the model's outputs.
       task: "single_label" or "multi_label", which sets the loss.
       pixel_max: What was read as white, in arrays whose type does not say.
-      draws: What chose the population from the data, or dealt its examples to users. An added
-        record can change such a choice for others, so the guarantee begins after it.
+      draws: What cut the training split from a larger set, or dealt its examples to made-up users.
+        One record can change such a choice for any others, so the guarantee begins after it.
       turns_by_id: Whether the list of users' ids sets who takes part when, as in DP-FTRL.
     """
 

@@ -20,7 +20,7 @@ SCORE_SHARE = 0.1  # Of a trial's budget, for its noised score.
 _SHAPES = {"logarithmic": 0.0, "geometric": 1.0}
 _NOTE = (
     "ε covers a {} number of such trials, {} on average, of which only the best is kept. "
-    "The number must stay secret, and so must the running time, which hints at it."
+    "The number is secret, so do not publish the running time, which hints at it."
 )
 
 
@@ -39,9 +39,8 @@ class Search:
         x = optimize.brentq(lambda x: math.expm1(x) / x - mean, 1e-9, 50)
         return int(rng.logseries(-math.expm1(-x)))
 
-    def event(self, trial: Plan) -> dp_accounting.DpEvent:
-        shape = _SHAPES[self.distribution]
-        return RepeatAndSelectDpEvent(trial.event(), float(self.mean_trials), shape)
+    def event(self, trial: dp_accounting.DpEvent) -> dp_accounting.DpEvent:
+        return RepeatAndSelectDpEvent(trial, float(self.mean_trials), _SHAPES[self.distribution])
 
     def calibrated(self, trial: Plan, epsilon: float) -> Plan:
         """The trial, with all of its noise scaled so that the whole search costs `epsilon`."""
@@ -51,15 +50,16 @@ class Search:
             return dataclasses.replace(trial, noise_multiplier=noise, one_off=one_off)
 
         def event_at(noise: float) -> dp_accounting.DpEvent:
-            return self.event(scaled(noise))
+            return self.event(scaled(noise).event())
 
         return scaled(accounting.calibrate(event_at, epsilon, trial.delta, "rdp"))
 
     def guarantee(self, trial: Plan, searches: int, *, seeded: bool) -> Guarantee:
         """`searches` counts the winners that were written out, those that were lost included."""
-        alone = trial.guarantee(seeded=seeded)
-        assert alone
-        event = dp_accounting.SelfComposedDpEvent(self.event(trial), searches)
-        epsilon = accounting.epsilon_of(event, trial.delta, "rdp")
+        guarantee = trial.guarantee(
+            seeded=seeded,
+            repeated=lambda event: dp_accounting.SelfComposedDpEvent(self.event(event), searches),
+        )
+        assert guarantee
         note = _NOTE.format(self.distribution, self.mean_trials)
-        return dataclasses.replace(alone, epsilon=epsilon, tuning_charged=True).noting(note)
+        return dataclasses.replace(guarantee, tuning_charged=True).noting(note)

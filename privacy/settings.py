@@ -8,6 +8,7 @@ from filmfed.settings import Settings, setting
 
 _NOISE_RANGE = (1e-20, 1e20)  # Beyond it, noise vanishes from float32 sums or overflows them.
 _LEAST_DELTA = 1e-300
+DEFAULT_DELTA = 1e-5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -15,21 +16,33 @@ class PrivacySettings(Settings):
     """Privacy"""
 
     epsilon: float | None = setting(
-        None, "The ε to calibrate the noise to. inf: not private.", above=0, at_most=math.inf
+        None,
+        "The ε to calibrate the noise to, and the most that the run may spend. inf: not private.",
+        at_least=0,
+        at_most=math.inf,
     )
     noise_multiplier: float | None = setting(
         None, "The noise over the clip norm, in place of --epsilon.", at_least=0
     )
     delta: float | None = setting(
         None,
-        "Default: N^-1.1 for N users; for N examples, the lesser of that and 1e-5.",
+        "Default: 1e-5, or for N records the largest power of ten up to 1/(10N) if that is less.",
         above=0,
         below=1,
+    )
+    paper_delta: bool = setting(
+        False,
+        "δ = N^-1.1 for N records, as in the paper's federated runs, unless --delta is given.",
+        names_folder=False,
     )
     accountant: str = setting("pld", "PLD is tighter. The papers use RDP.", choices=("pld", "rdp"))
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.epsilon == 0:
+            raise InputError(
+                "--epsilon=0 would take infinite noise. For no privacy, give --epsilon=inf."
+            )
         if self.epsilon is not None and self.noise_multiplier is not None:
             raise InputError("Give --epsilon or --noise_multiplier, not both.")
         least, most = _NOISE_RANGE
@@ -52,6 +65,18 @@ class PrivacySettings(Settings):
         self.check_budget_is_stated()
         return self.epsilon != math.inf
 
+    @property
+    def is_private(self) -> bool:
+        return self.clips and self.noise_multiplier != 0
+
+    def delta_for(self, population: int) -> float:
+        """Returns the δ of a run over this many users or examples."""
+        if self.delta:
+            return self.delta
+        if self.paper_delta:
+            return float(max(population, 2) ** -1.1)
+        return min(DEFAULT_DELTA, float(f"1e-{math.ceil(math.log10(10 * population))}"))
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NoiseSettings(PrivacySettings):
@@ -63,6 +88,20 @@ class NoiseSettings(PrivacySettings):
         "Default: the operating system's entropy.",
         secret=True,
         at_least=0,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AccountSettings(Settings):
+    """Privacy"""
+
+    total_epsilon: float | None = setting(
+        None,
+        "Refuse a run that would take all the runs on this data, in this parent folder, past this "
+        "ε. Later runs there keep to it too, until you give another.",
+        above=0,
+        at_most=math.inf,
+        may_change=True,
     )
 
 

@@ -13,3 +13,8 @@ class ReportConfig(Settings):
         ("runs",), "A run folder, or a folder to search for them. Repeat it for more."
     )
     output_dir: str = setting("report", "Where the page, its tables and its figures go.")
+    owner_only: bool = setting(
+        False,
+        "Also show what ε does not cover of private runs, such as losses, exact scores of held-out "
+        "users, attacks and paths. Only you can read such a report. Do not pass it on.",
+    )

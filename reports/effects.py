@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from filmfed.experiments.settings import RunSettings, WorkerSettings
+from filmfed.runs.settings import RunSettings, WorkerSettings
 
 Flags = Mapping[str, Any]
 
@@ -23,6 +23,7 @@ _SEEDS_AND_SPEED = (
     *flag_names(RunSettings, WorkerSettings),
     *("noise_seed", "physical_batch_size", "download", "client_datasets_random_seed"),
     *("rounds_per_eval", "epochs_per_eval", "eval_batch_size", "compile", "tf32", "dry_run"),
+    *("total_epsilon", "paper_delta"),  # Runs are compared by the δ that they had.
 )
 _OF_ADAPTIVE_CLIPPING = ("clip_learning_rate", "clipped_count_stddev")
 _OF_ROUNDS = (
@@ -68,6 +69,8 @@ _AS_BEFORE = {
     "test_fraction": 0,
     "paper_splits": False,
     "refinement_steps": 0,
+    "benchmark": False,
+    "uncharged_tuning": False,
 }
 
 

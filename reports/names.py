@@ -64,7 +64,7 @@ _WORDS = {
         "project": "projected",
     },
     "mechanism": {"gaussian": "Gaussian", "blt": "BLT"},
-    "metric": {"macro_ap": "macro AP"},
+    "metric": {"macro_ap": "macro AP", "f1": "F1"},
 }
 
 

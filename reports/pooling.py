@@ -22,6 +22,7 @@ from filmfed.reports.runs import SPLITS, Run
 # Settings that agree in all of these answer the same question, and compete with each other.
 QUESTION = ["command", "dataset", "backbone", "adaptation", "method", "shots", "level"]
 TRAINING = ("fl-train", "train", "probe")  # Of attacks and audits, no variant is the best.
+NOISE_ERRORS = {f"{x}_noise_error": f"{x}.standard_error" for x in ("test", "validation")}
 _CALIBRATION_SLACK = 0.99
 _DATA = [*flag_names(DataSettings, PartitionSettings), "num_examples"]
 
@@ -34,7 +35,8 @@ def pool(runs: Sequence[Run], problems: dict[Path, str]) -> pd.DataFrame:
     pools: dict[str, list[Run]] = collections.defaultdict(list)
     for run in runs:
         flags = effective(run.settings)
-        identity = [run.command, run.dataset, run.population, level(run), run.mechanism, flags]
+        privacy = [level(run), run.guarantee and run.guarantee.delta, run.mechanism]
+        identity = [run.command, run.dataset, run.population, privacy, flags]
         members = pools[json.dumps(identity, sort_keys=True)]
         if twin := next((other for other in members if _is_copy(run, other)), None):
             problems[run.path] = f"The same seed and scores as {twin.path}, so it counts once."
@@ -96,7 +98,8 @@ def _row(runs: list[Run]) -> dict[str, Any]:
     first, flags = runs[0], runs[0].settings
     guarantees = [run.guarantee for run in runs if run.guarantee]
     imagined = [each.hypothetical.epsilon for each in guarantees if each.hypothetical]
-    metric = "macro_ap" if any(name.endswith(".macro_ap") for name in first.numbers) else "accuracy"
+    scored = [(name, f"{split}.{name}") for split in SPLITS for name in ("macro_ap", "f1")]
+    metric = next((name for name, number in scored if number in first.numbers), "accuracy")
     altered = {
         field.name: flags[field.name]
         for field in dataclasses.fields(BackboneSettings)
@@ -131,6 +134,8 @@ def _row(runs: list[Run]) -> dict[str, Any]:
     }
     for split in SPLITS:
         row |= estimate(split, runs, f"{split}.{metric}")
+    for column, number in NOISE_ERRORS.items():
+        row[column] = np.mean(values(runs, number))
     return row
 
 

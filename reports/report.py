@@ -12,7 +12,7 @@ from filmfed.reports.config import ReportConfig
 from filmfed.reports.page.render import Part, file_of, render
 from filmfed.reports.pooling import pool
 from filmfed.reports.published import comparison
-from filmfed.reports.runs import read_runs
+from filmfed.reports.runs import UNFINISHED, Found, read_runs
 from filmfed.reports.sections import (
     answer,
     attacks,
@@ -28,6 +28,11 @@ from filmfed.reports.tables import Table, printable
 
 PAGE = "report.html"
 _WRITTEN = ".written.json"
+_HIDDEN = (
+    " Of private runs on private data, it shows only what ε covers: scores of held-out records "
+    "have noise, bytes are expected values, and losses, times, attacks and paths are left out. "
+    "--owner_only shows them."
+)
 _SECTIONS = {
     "Results": overview.parts,
     "Privacy": guarantees.parts,
@@ -45,17 +50,14 @@ _SECTIONS = {
 
 def write_report(config: ReportConfig) -> Path:
     """Returns the path of the page."""
-    runs, problems = read_runs(config.runs)
+    found = read_runs(config.runs, owner_only=config.owner_only)
+    runs, problems = found.runs, found.problems
     if not runs and not problems:
         raise InputError(f"No run folders in {', '.join(config.runs)}. Point --runs at some.")
     folder = _made(Path(config.output_dir).expanduser())
     settings = pool(runs, problems) if runs else pd.DataFrame({"seeds": []})
-    causes = pd.DataFrame(
-        [(printable(path), printable(cause)) for path, cause in problems.items()],
-        columns=["folder", "cause"],
-    )
     sections: dict[str, list[Part]] = {
-        "Problems": [Table("problems", "Folders", causes)],
+        "Problems": [Table("problems", "Folders", _causes(found))],
         "Corrections": [guarantees.corrections(runs)],
     }
     if runs:
@@ -70,17 +72,34 @@ def write_report(config: ReportConfig) -> Path:
     summary = f"Finished runs: {settings.seeds.sum():.0f}. Settings: {len(settings)}."
     if problems:
         summary += f" Folders with problems: {len(problems)}."
-        log.warning("The page lists folders that are unfinished, failed, damaged or repeated.")
+        causes = "".join(f"\n  {path}: {cause}" for path, cause in problems.items())
+        log.warning("These folders are unfinished, failed, damaged or repeated:%s", causes)
     if corrected := sum(bool(run.corrections) for run in runs):
         summary += f" Runs with corrections: {corrected}."
         log.warning(
-            "filmfed 1.0.0 began some of these runs, and their ε may not hold. "
-            "The page lists why for each, and docs/corrections.md says what to do."
+            "An earlier release began some of these runs, and their ε may not hold. "
+            "The page lists why for each, and CHANGELOG.md says what to do."
         )
+    if config.owner_only:
+        summary += " This page shows what ε does not cover, so do not pass it on."
+    elif found.hides:
+        summary += _HIDDEN
     log.info("%s", summary)
-    _write_files(folder, [*curve, *(part for parts in sections.values() for part in parts)])
-    write_atomically(folder / PAGE, render(settings, summary, answers, curve, sections))
+    parts = [*curve, *(part for parts in sections.values() for part in parts)]
+    _write_files(folder, parts, shared=not config.owner_only)
+    page = render(settings, summary, answers, curve, sections)
+    write_atomically(folder / PAGE, page, shared=not config.owner_only)
     return folder / PAGE
+
+
+def _causes(found: Found) -> pd.DataFrame:
+    def shown(cause: str) -> str:
+        if found.hides and cause != UNFINISHED:
+            return "It failed, or is damaged or repeated. `report` prints the cause when it runs."
+        return printable(cause)
+
+    rows = [(found.name_of(path), shown(cause)) for path, cause in found.problems.items()]
+    return pd.DataFrame(rows, columns=["folder", "cause"])
 
 
 def _made(folder: Path) -> Path:
@@ -92,13 +111,13 @@ def _made(folder: Path) -> Path:
     return folder
 
 
-def _write_files(folder: Path, parts: list[Part]) -> None:
+def _write_files(folder: Path, parts: list[Part], *, shared: bool) -> None:
     """Removes what an earlier report wrote here, so that no stale table passes for a new one."""
     earlier = read_json(folder / _WRITTEN) if (folder / _WRITTEN).exists() else []
     for path in (*folder.glob("tables/*.csv"), *folder.glob("figures/*.svg")):
         if path.relative_to(folder).as_posix() in earlier:
             path.unlink()
-    write_atomically(folder / _WRITTEN, to_json([file_of(part) for part in parts]))
+    write_atomically(folder / _WRITTEN, to_json([file_of(part) for part in parts]), shared=shared)
     for part in parts:
         content = part.csv() if isinstance(part, Table) else part.svg
-        write_atomically(folder / file_of(part), content)
+        write_atomically(folder / file_of(part), content, shared=shared)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,23 +10,26 @@ import numpy as np
 import pandas as pd
 
 from filmfed.errors import InputError
-from filmfed.experiments.corrections import corrections, is_from_first_release
-from filmfed.experiments.run_folder import (
+from filmfed.privacy.auditing.lower_bound import Audit
+from filmfed.privacy.guarantee import Guarantee
+from filmfed.reports import shareable
+from filmfed.reports.tables import encodable, printable
+from filmfed.runs.disclosure import is_protected
+from filmfed.runs.migrations.corrections import corrections
+from filmfed.runs.stored import (
     CONFIG,
+    DAMAGE,
     METRICS,
     RESULT,
     flags_in_effect,
+    folders_under,
     holds_many_runs,
+    read_config,
     read_result,
-    read_versioned,
 )
-from filmfed.privacy.auditing.lower_bound import Audit
-from filmfed.privacy.guarantee import Guarantee
-from filmfed.reports.tables import encodable
 
 SPLITS = ("test", "validation", "train")
-_NOT_SETTINGS = ("format_version", "command", "resolved", "history", "versions")
-_DAMAGE = (AttributeError, LookupError, TypeError, ValueError, OSError)
+UNFINISHED = "Unfinished: it has no result. The same command resumes it."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,6 +37,7 @@ class Run:
     """A finished run.
 
     Attributes:
+      name: What the report calls its folder.
       settings: Its flags, with the model type and image size as resolved.
       mechanism: The name of what added its noise, if it is private.
       trust: Whom that mechanism must trust, in a sentence, if the result says.
@@ -45,10 +48,11 @@ class Run:
       users_by_examples: Their mean score, in bins of a user's number of examples.
       roc_curves: False and true positive rates, by form of attack.
       metrics: A row a round, epoch or step, which the first column counts.
-      corrections: Why its ε may not hold, if the first release began it.
+      corrections: Why its ε may not hold, if an earlier release began it.
     """
 
     path: Path
+    name: str
     command: str
     settings: dict[str, Any]
     dataset: str
@@ -64,50 +68,66 @@ class Run:
     users_by_examples: pd.DataFrame
     roc_curves: dict[str, pd.DataFrame]
     metrics: pd.DataFrame
-    is_from_first_release: bool
     corrections: tuple[str, ...]
 
 
-def read_runs(folders: Iterable[str]) -> tuple[list[Run], dict[Path, str]]:
-    """The finished runs under the folders, and the cause of each problem by folder."""
-    runs: list[Run] = []
-    problems: dict[Path, str] = {}
+@dataclasses.dataclass(frozen=True)
+class Found:
+    """What lies under some folders.
+
+    Attributes:
+      runs: The finished ones.
+      problems: The cause of each, by folder. Causes may name private things.
+      hides: Whether the report must keep to what may be shared, since some run is protected.
+    """
+
+    runs: list[Run]
+    problems: dict[Path, str]
+    hides: bool
+
+    def name_of(self, folder: Path) -> str:
+        return printable(shareable.folder_name(folder) if self.hides else folder)
+
+
+def read_runs(folders: Iterable[str], *, owner_only: bool = False) -> Found:
+    """Reads the runs under the folders. Unless `owner_only`, they hold only what may be shared."""
+    paths = [path for path, files in folders_under(folders) if CONFIG in files or RESULT in files]
+    found = Found([], {}, hides=not owner_only and any(map(_may_be_protected, paths)))
     failures: dict[Path, str] = {}
-    for path in _search(folders):
+    aliases = shareable.Aliases()
+    for path in paths:
         try:
-            config = encodable(read_versioned(path / CONFIG))
+            config = encodable(read_config(path))
             if not (path / RESULT).exists():
-                problems[path] = "Unfinished: it has no result. The same command resumes it."
+                found.problems[path] = UNFINISHED
             elif holds_many_runs(config):
                 failures |= _failures(path)
             else:
-                runs.append(_read_run(path, config, problems))
+                config = aliases.applied(config) if found.hides else config
+                found.runs.append(_read_run(path, config, found))
         except InputError as error:
-            problems[path] = str(error)
-        except _DAMAGE as error:
-            problems[path] = f"Damaged ({type(error).__name__}: {error})."
-    finished = {run.path for run in runs}
-    return runs, problems | {path: why for path, why in failures.items() if path not in finished}
+            found.problems[path] = str(error)
+        except DAMAGE as error:
+            found.problems[path] = f"Damaged ({type(error).__name__}: {error})."
+    finished = {run.path for run in found.runs}
+    found.problems.update({path: why for path, why in failures.items() if path not in finished})
+    return found
 
 
-def _search(folders: Iterable[str]) -> Iterator[Path]:
-    seen: set[str] = set()
-    for folder in map(os.path.expanduser, folders):
-        if not os.path.isdir(folder):
-            raise InputError(f"--runs={folder} is not a folder.")
-        for path, children, files in os.walk(folder, followlinks=True):
-            if (real := os.path.realpath(path)) in seen:
-                children.clear()
-                continue
-            seen.add(real)
-            children[:] = sorted(name for name in children if not name.startswith("."))
-            if CONFIG in files or RESULT in files:
-                yield Path(path)
+def _may_be_protected(path: Path) -> bool:
+    try:
+        config, result = read_config(path), read_result(path) if (path / RESULT).exists() else None
+        if not (result and holds_many_runs(config)):
+            return is_protected(config, result)
+        # A sweep's runs speak for themselves, but a failed one may have left no folder.
+        return any("error" in run for run in result["runs"]) and is_protected(config, None)
+    except (InputError, *DAMAGE):
+        return True
 
 
 def _failures(sweep: Path) -> dict[Path, str]:
     """A sweep records folders as they were named from where it ran, and may have moved since."""
-    points = read_versioned(sweep / RESULT)["runs"]
+    points = read_result(sweep)["runs"]
     return {
         sweep / Path(point["output_dir"]).name: f"Failed: {point['error']}"
         for point in points
@@ -115,11 +135,12 @@ def _failures(sweep: Path) -> dict[Path, str]:
     }
 
 
-def _read_run(path: Path, config: dict[str, Any], problems: dict[Path, str]) -> Run:
+def _read_run(path: Path, config: dict[str, Any], found: Found) -> Run:
     result, resolved = encodable(read_result(path)), config["resolved"]
-    settings = {
-        name: value for name, value in flags_in_effect(config).items() if name not in _NOT_SETTINGS
-    }
+    metrics = _read_metrics(path, found.problems)
+    if found.hides and is_protected(config, result):
+        result, metrics = shareable.covered(config, result, metrics)
+    settings = flags_in_effect(config)
     settings |= {name: resolved.get(name) for name in ("model_type", "image_size")}
     if result.get("rounds") and result["rounds"] < settings["total_rounds"]:
         raise InputError("Unfinished: its result is from before it was extended.")
@@ -130,6 +151,7 @@ def _read_run(path: Path, config: dict[str, Any], problems: dict[Path, str]) -> 
         raise ValueError("its accuracy is not a number")
     return Run(
         path=path,
+        name=found.name_of(path),
         command="fl-train" if config["command"] == "fl-sweep" else str(config["command"]),
         settings=settings,
         dataset=str(resolved.get("dataset") or "unnamed"),
@@ -152,8 +174,7 @@ def _read_run(path: Path, config: dict[str, Any], problems: dict[Path, str]) -> 
             for form, outcome in (result.get("attack") or {}).items()
             if isinstance(outcome, dict)
         },
-        metrics=_read_metrics(path, problems),
-        is_from_first_release=is_from_first_release(config),
+        metrics=metrics,
         corrections=tuple(corrections(config, privacy)),
     )
 
@@ -199,6 +220,6 @@ def _read_metrics(path: Path, problems: dict[Path, str]) -> pd.DataFrame:
         return pd.read_csv(path / METRICS, dtype=float, float_precision="round_trip")
     except (FileNotFoundError, pd.errors.EmptyDataError):  # A run without steps.
         return pd.DataFrame()
-    except _DAMAGE as error:
+    except DAMAGE as error:
         problems[path] = f"Its result counts, but it has no curves: {METRICS} is damaged ({error})."
         return pd.DataFrame()

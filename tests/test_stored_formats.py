@@ -11,10 +11,11 @@ import pytest
 
 from filmfed import fl, imagesets, models
 from filmfed.backend import tf
-from filmfed.experiments.checkpoints import load_arrays
-from filmfed.experiments.naming import folder_of
 from filmfed.flags import launcher
+from filmfed.runs.checkpoints import load_arrays
+from filmfed.runs.naming import folder_of
 from filmfed.settings import setting
+from tests.reports.folders import Report
 from tests.stored import format_2_runs, release_runs
 
 STORED = Path(__file__).parent / "stored" / "format_1"
@@ -51,7 +52,9 @@ def test_a_run_folder_opens_resumes_and_reports(tmp_path, command):
     assert f"{stored['test']['accuracy']:.6g}" in tables
 
     flags, length = RUNS[command]
-    assert launcher.run([command, *flags.split(), f"--{length}=4", f"--output_dir={folder}"]) == 0
+    longer = [command, *flags.split(), f"--{length}=4", f"--output_dir={folder}"]
+    assert launcher.run(longer) == 2
+    assert launcher.run([*longer, "--epsilon=10"]) == 0
     privacy = json.loads((folder / "result.json").read_text())["privacy"]
     assert (stored["privacy"]["steps"], privacy["steps"]) == (3, 4)
     assert privacy["noise_multiplier"] == stored["privacy"]["noise_multiplier"]
@@ -93,7 +96,15 @@ def test_a_finished_run_is_recognised_and_keeps_its_model(tmp_path, monkeypatch,
     folder = shutil.copytree(stored, tmp_path / "run")
     assert launcher.run(SCRIPTS[version].arguments(name, folder)) == 0
     for path in [*stored.rglob("*.safetensors"), *stored.rglob("ledger.json")]:
-        assert (folder / path.relative_to(stored)).read_bytes() == path.read_bytes()
+        if path.name == "step-00000000.safetensors":  # Its time shows how long a search took.
+            assert not (folder / path.relative_to(stored)).exists()
+        else:
+            assert (folder / path.relative_to(stored)).read_bytes() == path.read_bytes()
+    assert folder.stat().st_mode & 0o077 == 0 or name == "pretrain"
+    assert not list(folder.rglob("*.sqlite"))
+    if (folder / "weights.safetensors").exists() and (before := result_in(stored)["privacy"]):
+        released = json.loads((folder / "release" / "privacy.json").read_text())
+        assert (released["epsilon"], released["delta"]) == (before["epsilon"], before["delta"])
     if (folder / "weights.safetensors").exists() and name != "own_data":
         test = imagesets.load_dataset(imagesets.DataSettings(dataset_name="digits")).test
         predicted = models.predict(models.PredictConfig(run_dir=folder, data_path="digits"))
@@ -118,6 +129,8 @@ def test_a_half_done_run_ends_at_the_cost_of_an_unbroken_one(tmp_path, monkeypat
             # That search chooses the epochs, from scores that have fresh noise.
             assert privacy["steps"] == expected["steps"] or name == "uncharged_tuning"
             assert privacy["epsilon"] == pytest.approx(expected["epsilon"], rel=0.02)
+            # A sweep's runs that had not begun are new runs.
+            assert privacy["delta"] == expected["delta"] or path.parent != whole
     if name.endswith("noiseless"):
         resumed = load_arrays(folder / "weights.safetensors")[0]
         for key, value in load_arrays(whole / "weights.safetensors")[0].items():
@@ -142,3 +155,17 @@ def test_a_model_of_format_2_gives_the_logits_that_it_gave(path):
     expected = json.loads((FORMAT_2 / "exports" / "logits.json").read_text())[Path(path).stem]
     assert np.ptp(expected) > 0.001
     np.testing.assert_allclose(load(str(FORMAT_2 / path))(release_runs.IMAGES), expected, atol=1e-5)
+
+
+def test_what_leaves_an_old_run_on_private_data_is_made_safe(tmp_path, monkeypatch):
+    monkeypatch.chdir(FORMAT_2)
+    folder = shutil.copytree(FORMAT_2 / "finished" / "own_data", tmp_path / "runs" / "old")
+    report = Report(tmp_path / "runs")
+    assert report.column("results", "test") == [""] and "own.npz" not in report.page
+    assert Report(tmp_path / "runs", owner_only=True).column("results", "test") != [""]
+    models.export(models.ExportConfig(run_dir=folder, export_path=tmp_path / "export"))
+    assert "zero-out adjacency" in (tmp_path / "export" / "privacy.txt").read_text("utf-8")
+
+    assert launcher.run(format_2_runs.arguments("own_data", folder)) == 0
+    noised = result_in(folder)["noised_scores"]["test"]
+    assert float(*Report(tmp_path / "runs").column("results", "test")) == noised["f1"]

@@ -16,6 +16,8 @@ from filmfed import fl
 
 SEEDS = (0, 1, 2)
 _SHARED: dict[str, Any] = {
+    "benchmark": True,
+    "paper_delta": True,
     "image_size": 32,
     "feature_block": 3,
     "total_rounds": 40,

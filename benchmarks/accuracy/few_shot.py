@@ -9,7 +9,7 @@ from filmfed import centralized
 
 PAPER = {10: 30.3, 25: 56.6, 100: 90.6}
 METHODS: dict[str, dict[str, Any]] = {
-    "protocol": {"accountant": "rdp", "tune_trials": 20},
+    "protocol": {"accountant": "rdp", "tune_trials": 20, "uncharged_tuning": True},
     "defaults": {"accountant": "rdp"},
     "auto": {"method": "auto"},
     "prototypes": {"method": "prototypes"},
@@ -30,6 +30,7 @@ def main() -> None:
     for name in options.methods:
         config = centralized.SweepConfig(
             data_path=options.data_path,
+            benchmark=True,
             model_type="vitb16",
             adaptation="head",
             epsilon=1,

@@ -37,6 +37,7 @@ def main() -> None:
         for shots, (auc, tpr) in zip(SHOTS, published, strict=True):
             config = centralized.AttackConfig(
                 data_path=options.data_path,
+                benchmark=True,
                 examples_per_class=shots,
                 batch_size=shots * dataset.num_classes,
                 epsilon=epsilon,

@@ -20,6 +20,8 @@ SEEDS, EPSILONS = (0, 1, 2), (8.0, 2.0)
 ROUNDS = 1000
 _RATES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 _SHARED: dict[str, Any] = {
+    "benchmark": True,
+    "paper_delta": True,
     "adaptation": "head",
     "partition": "iid",
     "num_clients": 25_000,

@@ -69,6 +69,7 @@ def main() -> None:
             configs = (
                 ProbeConfig(
                     output_dir=str(options.work / f"probe-{index}-{name}-{epsilon:g}-{seed}"),
+                    benchmark=True,
                     epsilon=epsilon,
                     private_normalization=True,
                     epochs_per_eval=0,

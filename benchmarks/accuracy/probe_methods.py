@@ -58,6 +58,7 @@ def accuracy(dataset: Dataset, method: str, epsilon: int, seed: int, public_file
     with tempfile.TemporaryDirectory() as folder:
         config = ProbeConfig(
             output_dir=folder,
+            benchmark=True,
             method=method,
             epsilon=epsilon,
             seed=seed,

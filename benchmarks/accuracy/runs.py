@@ -18,7 +18,9 @@ TRAINERS: dict[str, Callable[[Any], object]] = {"fl-train": fl.train, "probe": c
 def finished_run(root: Path, command: str, flags: Sequence[str]) -> Path:
     folder = root / digest(command, *flags)[:12]
     if not (folder / "result.json").exists():
-        config, *_ = launcher.command(command).parse([*flags, f"--output_dir={folder}"])
+        config, *_ = launcher.command(command).parse(
+            [*flags, "--benchmark", f"--output_dir={folder}"]
+        )
         TRAINERS[command](config)
     return folder
 

@@ -10,14 +10,16 @@ from filmfed.centralized.attacks import lira
 from filmfed.centralized.attacks.shadow_models import Collector, ShadowModels
 from filmfed.centralized.config import AttackConfig
 from filmfed.console import log
-from filmfed.experiments.checkpoints import Arrays
 from filmfed.experiments.loop import run_steps
-from filmfed.experiments.run_folder import open_run
 from filmfed.experiments.workers import start_workers
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.inspection import summary
 from filmfed.models.identity import given_data
 from filmfed.privacy.guarantee import NOT_PRIVATE
+from filmfed.runs.checkpoints import Arrays
+from filmfed.runs.disclosure import DataFacts
+from filmfed.runs.migrations.format_2 import has_old_draw
+from filmfed.runs.run_folder import open_run
 
 _NOTE = "This is the ε of one shadow model. The attack's own scores and checkpoints are outside it."
 
@@ -27,16 +29,21 @@ def attack(config: AttackConfig, dataset: Dataset | None = None) -> dict[str, An
     config.check_budget_is_stated()
     data = given_data(config, dataset)
     with open_run(config, "attack", data=data) as run, contextlib.ExitStack() as stack:
-        shadows = ShadowModels(config, dataset)
+        build = functools.partial(
+            ShadowModels, run.as_begun(config), dataset, is_old=has_old_draw(run.resolved)
+        )
+        shadows = build()
         task, recipe = shadows.task, shadows.recipe
         log.info(summary(task.dataset))
         guarantee = recipe.guarantee([recipe.steps])
-        run.begin(
-            fixed=task.identity(shadows.pool),
+        begun = run.next_config(
+            DataFacts(is_public=task.dataset.is_public, keys=(), held_out=("validation",)),
+            task.identity(shadows.pool),
             **task.description(config),
             population=recipe.sampler.population,
             noise_multiplier=recipe.plan and recipe.plan.noise_multiplier,
         )
+        run.begin(begun)
         needed = _shadow_models_needed(config.shadow_models, recipe.sampler.population)
         if finished := run.result():
             return finished
@@ -51,7 +58,6 @@ def attack(config: AttackConfig, dataset: Dataset | None = None) -> dict[str, An
         )
         train_blocks: Any = functools.partial(map, shadows.train_block)
         if config.uses_ray:
-            build = functools.partial(ShadowModels, config, dataset)
             workers = stack.enter_context(start_workers(config, build))
             train_blocks = functools.partial(workers.map, ShadowModels.train_block)
         collector = Collector(shadows, train_blocks)

@@ -11,7 +11,6 @@ from filmfed.centralized.dp_sgd import DpSgd
 from filmfed.centralized.learner import Job, drawn
 from filmfed.centralized.methods.descent import Descent
 from filmfed.errors import InputError
-from filmfed.experiments.checkpoints import Arrays, Checkpoint
 from filmfed.experiments.loop import Row
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.loading import given_or_loaded
@@ -20,6 +19,7 @@ from filmfed.memory import require_memory
 from filmfed.models.feeds.inputs import Inputs
 from filmfed.models.prediction import Predictor
 from filmfed.models.task import Task
+from filmfed.runs.checkpoints import Arrays, Checkpoint
 
 _MODELS_A_BLOCK = 8
 _BYTES_A_SCORE = 32
@@ -35,12 +35,14 @@ class ShadowModels:
       blocks: The models that train together.
     """
 
-    def __init__(self, config: AttackConfig, dataset: Dataset | None) -> None:
+    def __init__(
+        self, config: AttackConfig, dataset: Dataset | None, *, is_old: bool = False
+    ) -> None:
         dataset = given_or_loaded(dataset, config)
         if dataset.multi_label:
             raise InputError("The attack needs one label an image. Pick one with --binary_label.")
         try:
-            self.pool = drawn(config, dataset, times=2)
+            self.pool = drawn(config, dataset, times=2, is_old=is_old)
         except InputError as error:
             raise InputError(f"The attack draws twice the examples asked for. {error}") from None
         if len(self.pool) < 2:

@@ -57,7 +57,9 @@ class DPOptimizer:
             settings, unit="example", population=population, sample_size=batch_size, steps=steps
         )
         self._optimizer, self._chunk_size = optimizer, physical_batch_size
-        self._secret = Secret(settings.noise_seed)
+        self._secret = Secret(settings.noise_seed).branch(
+            self._plan.noise_key(), repr(l2_norm_clip)
+        )
         noise = self._plan.noise_multiplier
         self._mean = PrivateMean(l2_norm_clip, noise, batch_size, self._secret)
         self._compiled = functools.lru_cache(1)(self._compile)

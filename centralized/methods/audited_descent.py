@@ -12,12 +12,12 @@ from filmfed.centralized.dp_sgd import Outcome
 from filmfed.centralized.learner import Job
 from filmfed.centralized.methods.descent import Descent
 from filmfed.errors import InputError
-from filmfed.experiments.checkpoints import Arrays
 from filmfed.layout import Layout
 from filmfed.models.feeds.inputs import Inputs
 from filmfed.models.gradients import Tensors
 from filmfed.models.means import PrivateMean
 from filmfed.privacy.auditing.canaries import Canaries, CanarySettings
+from filmfed.runs.checkpoints import Arrays
 
 
 class AuditedDescent(Descent):
@@ -26,7 +26,7 @@ class AuditedDescent(Descent):
     def __init__(self, job: Job, settings: CanarySettings) -> None:
         super().__init__(job)
         self._canaries = Canaries(settings, job.config.seed)
-        if not job.config.clips or job.config.noise_multiplier == 0:
+        if not job.config.is_private:
             raise InputError("--audit tests a stated ε, and this run has none. Give --epsilon.")
         self._layout = Layout(
             {name: w[None] for name, w in job.classifier.initial_weights().items()}

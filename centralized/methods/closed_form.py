@@ -11,10 +11,10 @@ from filmfed.backend import tf
 from filmfed.centralized.learner import Job, Learner
 from filmfed.centralized.normalizers import flattened
 from filmfed.errors import InputError
-from filmfed.experiments.checkpoints import Arrays
 from filmfed.experiments.loop import Row
 from filmfed.models.backbones.store import Weights
 from filmfed.models.private_sums import example_records, private_sum
+from filmfed.runs.checkpoints import Arrays
 
 _WIDEST_SECOND_MOMENT = 8_192
 

@@ -3,9 +3,9 @@
 import dataclasses
 
 from filmfed.errors import InputError
-from filmfed.experiments.settings import RunSettings
 from filmfed.imagesets.settings import DataSettings
 from filmfed.models.catalog import HUB, BackboneSettings, DeviceSettings
+from filmfed.runs.settings import RunSettings
 from filmfed.settings import Settings, setting
 
 BUILT_IN_PHOTOS = ("china", "flower")

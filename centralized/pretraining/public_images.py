@@ -13,6 +13,7 @@ from filmfed.imagesets.few_shot import draw_examples
 from filmfed.imagesets.loading import load_dataset, load_unlabelled
 from filmfed.imagesets.readers.tfds import sets as tfds_sets
 from filmfed.imagesets.readers.tfds.tasks import TASKS
+from filmfed.keys import generator
 from filmfed.models.overlap import Sketch
 
 _DEFAULT_CROPS = 50_000
@@ -55,7 +56,8 @@ def public_images(config: PretrainConfig, size: int, dataset: Dataset | None) ->
         raise InputError("`pretrain` needs images, and this data holds feature vectors.")
     if len(split) < 2:
         raise InputError("The data has one image. Pass it as --single_image.")
-    drawn = draw_examples(split, config.num_images or len(split), config.seed)
+    keys = generator(config.seed, "examples").permutation(len(split))
+    drawn = draw_examples(split, config.num_images or len(split), keys)
     name = config.dataset_name or Path(config.data_path or "data").stem
     return PublicImages(name, split.source, drawn, drawn, class_names)
 

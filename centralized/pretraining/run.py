@@ -13,8 +13,6 @@ from filmfed.centralized.pretraining.trainer import Pretrainer
 from filmfed.console import log
 from filmfed.errors import InputError
 from filmfed.experiments.loop import run_steps
-from filmfed.experiments.run_folder import open_run
-from filmfed.experiments.summaries.curves import plot_learning_curve
 from filmfed.files import digest, write_atomically
 from filmfed.imagesets.dataset import Dataset
 from filmfed.keys import generator
@@ -24,6 +22,9 @@ from filmfed.models.backbones.store import Weights
 from filmfed.models.identity import given_data
 from filmfed.models.runtime.devices import Placement
 from filmfed.privacy.guarantee import NOT_PRIVATE
+from filmfed.runs.curves import plot_learning_curve
+from filmfed.runs.disclosure import DataFacts
+from filmfed.runs.run_folder import open_run
 
 VIEWS_SHEET = "views.png"
 _IMAGES_ON_SHEET, _DRAWS_ON_SHEET = 8, 4
@@ -37,8 +38,9 @@ def pretrain(config: PretrainConfig, dataset: Dataset | None = None) -> dict[str
         if not architecture.outline.specs:
             raise InputError(f"--model_type={architecture.model_type} has no weights to learn.")
         public = public_images(config, size, dataset)
-        run.begin(
-            fixed={
+        begun = run.next_config(
+            DataFacts(is_public=True, keys=()),
+            {
                 "data": digest(public.images.fingerprint, public.split.rows, public.split.labels),
                 "starting_weights": backbone.fingerprint,
             },
@@ -48,6 +50,7 @@ def pretrain(config: PretrainConfig, dataset: Dataset | None = None) -> dict[str
             class_names=public.class_names,
             population=len(public.split),
         )
+        run.begin(begun)
         if (finished := run.result()) and (run.path / weight_files.FILE_NAME).exists():
             return finished
 

@@ -10,7 +10,6 @@ from filmfed.centralized.pretraining.batches import Batches
 from filmfed.centralized.pretraining.config import PretrainConfig
 from filmfed.centralized.pretraining.objectives import Objective
 from filmfed.errors import InputError
-from filmfed.experiments.checkpoints import Arrays, Checkpoint
 from filmfed.experiments.loop import Row
 from filmfed.memory import is_out_of_memory
 from filmfed.models.backbones.backbone import Architecture, Outline
@@ -19,6 +18,7 @@ from filmfed.models.gradients import Tensors
 from filmfed.models.ops.layers import Layers
 from filmfed.models.runtime.devices import Placement
 from filmfed.models.runtime.flat_function import FlatFunction
+from filmfed.runs.checkpoints import Arrays, Checkpoint
 
 # A step of the run is a row of metrics and a chance to stop. An epoch can take hours.
 UPDATES_A_STEP = 20

@@ -5,6 +5,7 @@ import math
 
 from filmfed.centralized.config import CentralConfig
 from filmfed.errors import InputError
+from filmfed.privacy.settings import AccountSettings
 from filmfed.settings import Settings, setting
 
 METHOD_NAMES = ("dp_sgd", "dp_sgld", "dp_dfa", "pate", "prototypes", "least_squares")
@@ -96,7 +97,9 @@ class PateSettings(Settings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ProbeConfig(PateSettings, FeedbackSettings, LangevinSettings, HeadSettings, CentralConfig):
+class ProbeConfig(
+    PateSettings, FeedbackSettings, LangevinSettings, HeadSettings, AccountSettings, CentralConfig
+):
     """Training"""
 
     method: str = setting("dp_sgd", "How the head is learned.", choices=METHOD_NAMES)

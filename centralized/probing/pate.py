@@ -13,7 +13,6 @@ from filmfed.centralized.probing.teachers import Lessons
 from filmfed.centralized.probing.voting import NO_ANSWER, ConfidentGnMax
 from filmfed.console import log
 from filmfed.errors import InputError
-from filmfed.experiments.checkpoints import Arrays
 from filmfed.experiments.loop import Row
 from filmfed.imagesets.dataset import Source, Split, Vectors
 from filmfed.imagesets.loading import load_unlabelled
@@ -22,6 +21,7 @@ from filmfed.models.backbones.store import Weights
 from filmfed.models.identity import examples_digest
 from filmfed.models.overlap import Sketch, refuse_overlap
 from filmfed.privacy.guarantee import Guarantee
+from filmfed.runs.checkpoints import Arrays
 
 _ANSWERS = "answers"
 

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
 
 from filmfed.backend import tf
 from filmfed.centralized.learner import Job, Learner
@@ -17,6 +16,7 @@ from filmfed.centralized.training import METHODS as METHODS_OF_TRAIN
 from filmfed.imagesets.dataset import Dataset
 from filmfed.models.classifier import Classifier, Normalization
 from filmfed.models.runtime.devices import HOST
+from filmfed.runs.history import Result
 
 METHODS: dict[str, Callable[[Job], Learner]] = {
     **METHODS_OF_TRAIN,
@@ -27,7 +27,7 @@ METHODS: dict[str, Callable[[Job], Learner]] = {
 _GROUPS_OF_MAPS = 27
 
 
-def probe(config: ProbeConfig, dataset: Dataset | None = None) -> dict[str, Any]:
+def probe(config: ProbeConfig, dataset: Dataset | None = None) -> Result:
     """Trains one head, and returns what it wrote to `result.json`.
 
     Test accuracy is recorded after each epoch. The model is always that of the last one.

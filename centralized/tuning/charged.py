@@ -1,4 +1,4 @@
-"""`train --charge_tuning`: a search whose cost is inside ε. `privacy/search.py` prices it."""
+"""`train --tune_trials`: a search whose cost is inside ε. `privacy/search.py` prices it."""
 
 import dataclasses
 import functools
@@ -14,14 +14,14 @@ from filmfed.centralized.methods.descent import Descent
 from filmfed.centralized.tuning.uncharged import CLIP_RANGE
 from filmfed.console import log
 from filmfed.errors import InputError
-from filmfed.experiments.checkpoints import Arrays, Checkpoint
 from filmfed.experiments.loop import Row
-from filmfed.experiments.run_folder import RunFolder
 from filmfed.models.backbones.store import Weights
 from filmfed.models.prediction import Predictor
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.plan import Plan
 from filmfed.privacy.search import SCORE_SHARE, Search
+from filmfed.runs.checkpoints import Arrays, Checkpoint
+from filmfed.runs.run_folder import RunFolder
 
 _RATE_SPREAD = 10.0
 _SEARCHED = ("learning_rate", "l2_norm_clip")  # Neither changes a trial's privacy.
@@ -31,8 +31,10 @@ class ChargedSearch(Learner):
     """One step, which is the whole search. An interrupted search begins again, unseen."""
 
     def __init__(self, job: Job, tuning: TuningSettings) -> None:
-        if not job.config.clips or job.config.noise_multiplier == 0:
+        if not job.config.is_private:
             raise InputError("--charge_tuning needs a private run. Give a finite --epsilon.")
+        if tuning.tune_trials < 2:
+            raise InputError("A search inside ε needs --tune_trials=2 or more.")
         if tuning.public_validation and not job.task.dataset.validation:
             raise InputError("--public_validation needs data with a validation split.")
         config = dataclasses.replace(job.config, accountant="rdp")

@@ -9,13 +9,13 @@ from optuna.distributions import BaseDistribution, FloatDistribution, IntDistrib
 from filmfed.centralized.learner import Job
 from filmfed.centralized.methods.descent import Descent
 from filmfed.console import progress_bar
-from filmfed.experiments.run_folder import RunFolder
 from filmfed.files import read_json, to_json, write_atomically
 from filmfed.imagesets.dataset import Split
 from filmfed.imagesets.few_shot import hold_out
 from filmfed.keys import generator
 from filmfed.models.metrics import headline
 from filmfed.models.prediction import Predictor
+from filmfed.runs.run_folder import RunFolder
 
 TRIALS = "trials.json"
 CLIP_RANGE = (0.2, 10.0)

@@ -1,4 +1,4 @@
-"""What clients keep between rounds. It is private, so it lies in an owner-only file."""
+"""What clients keep between rounds. It has no noise, so a run deletes it when it ends."""
 
 import sqlite3
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ class ClientStates:
         if path:
             if rounds_done and not path.exists():
                 raise InputError(f"{path} is missing. Restore it, or choose another --output_dir.")
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(mode=0o700, exist_ok=True)
             path.touch(mode=0o600)
         self._database = sqlite3.connect(path or "")
         try:

@@ -20,9 +20,10 @@ from filmfed.imagesets.dataset import Split
 from filmfed.imagesets.partition import Clients
 from filmfed.models.backbones.store import Weights
 from filmfed.models.feeds.inputs import Inputs
-from filmfed.models.metrics import headline
+from filmfed.models.metrics import headline, record_scores
 from filmfed.models.own.purity import blamed_on
 from filmfed.models.prediction import Predictor
+from filmfed.runs.noised_scores import RecordScores
 
 
 class Scoring:
@@ -83,6 +84,12 @@ class Scoring:
             else None
             for name, split in self._splits.items()
         }
+
+    def by_record(self, name: str, weights: Weights) -> RecordScores:
+        """Returns the score of each user of a split that was held out of the training users."""
+        split = self._splits[name]
+        assert split
+        return record_scores(self._held_out(name, weights).logits, split.labels, split.clients)
 
     @functools.cached_property
     def _predictor(self) -> Predictor:

@@ -2,14 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from filmfed.experiments.ledger import Ledger
-from filmfed.experiments.naming import folder_for_data, folder_of
-from filmfed.experiments.run_folder import open_run
+from filmfed.experiments.life import next_config, planned_guarantee
+from filmfed.experiments.spending import account_of
 from filmfed.fl.config import FederatedConfig
 from filmfed.fl.parts import Parts
-from filmfed.fl.training import load_simulation
+from filmfed.fl.training import MAY_GROW, load_simulation
 from filmfed.imagesets.dataset import Dataset
 from filmfed.models.identity import given_data
+from filmfed.runs.charges import Charge
+from filmfed.runs.run_folder import open_run
 
 if TYPE_CHECKING:
     from filmfed.fl.planning.forecast import Forecast
@@ -25,21 +26,14 @@ def dry_run(config: FederatedConfig, dataset: Dataset | None = None) -> "Forecas
     Returns:
       The guarantee, the memory and the time to expect. The run's folder is not made or changed.
     """
-    folder, data = folder_of(config, "fl-train"), given_data(config, dataset)
-    if data:
-        folder = folder_for_data(folder, data)
-    ledger, resolved, has_noise_state = Ledger(folder), {}, False
-    if folder.exists():
-        with open_run(config, "fl-train", ["total_rounds"], data=data) as run:
-            ledger, resolved = run.ledger, run.resolved
-            has_noise_state = bool(run.checkpoints.steps("secret"))
-    simulation = load_simulation(config, dataset, Parts(), resolved)
+    data = given_data(config, dataset)
+    with open_run(config, "fl-train", MAY_GROW, data=data) as run:
+        simulation = load_simulation(run.as_begun(config), dataset, Parts(), run.resolved)
+        from filmfed.fl.planning.forecast import forecast
+        from filmfed.fl.run import FederatedTraining
 
-    from filmfed.fl.planning.forecast import forecast
-    from filmfed.fl.run import FederatedTraining
-
-    training, done = FederatedTraining(simulation, resolved), ledger.released
-    segments = ledger.segments(training.steps)
-    if training.is_correlated and done and not has_noise_state:  # The noise would start anew.
-        segments = [*ledger.segments(done), training.steps - done]
-    return forecast(simulation, training, folder, segments, done)
+        training, done = FederatedTraining(simulation, run.resolved), run.ledger.released
+        planned, _ = planned_guarantee(run, training)
+        next_one = next_config(run, training)
+        total = account_of(run, next_one).check(Charge.of(run.path, next_one, planned))
+        return forecast(simulation, training, run.path, planned, total, done)

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.experiments.run_folder import peak_rss_mb
 from filmfed.fl.config import FederatedConfig
 from filmfed.fl.planning.cost import Traffic, closed_form_traffic
 from filmfed.fl.round import ClientSide
@@ -22,6 +21,8 @@ from filmfed.keys import generator
 from filmfed.models.feeds.feature_cache import feature_cache
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.secret import Secret
+from filmfed.runs.charges import Total
+from filmfed.runs.run_folder import peak_rss_mb
 
 _LONG_ENOUGH = 1.0  # Seconds, for a part of a cohort to stand for the whole.
 _GROWTH = 4
@@ -40,6 +41,7 @@ class Forecast:
       parameters: The trained weights.
       rounds_left: All of the rounds, unless the folder holds some.
       privacy: What the finished run would state.
+      account: The total that all the runs on its data would then have, unless that is public.
       bytes_up_per_client: In a round, or in the closed form alone.
       bytes_down_per_client: In the same.
       memory_bytes: The rehearsal's peak, and the state of correlated noise.
@@ -58,6 +60,7 @@ class Forecast:
     parameters: int
     rounds_left: int
     privacy: Guarantee | None
+    account: Total | None
     bytes_up_per_client: int
     bytes_down_per_client: int
     memory_bytes: int
@@ -73,10 +76,11 @@ def forecast(
     simulation: Simulation,
     training: FederatedTraining,
     folder: Path,
-    segments: list[int],
+    privacy: Guarantee | None,
+    account: Total | None,
     done: int,
 ) -> Forecast:
-    """`segments` are those that the finished run would be charged, and `done` its rounds so far."""
+    """Rehearses a run that has `done` rounds, and that will end with this privacy and account."""
     classifier, plan = simulation.classifier, training.plan
     users, weights = len(simulation.federation.clients), classifier.initial_weights()
     features = math.prod(classifier.feature_shape)
@@ -98,7 +102,8 @@ def forecast(
         population=users,
         parameters=sum(value.size for value in weights.values()),
         rounds_left=training.steps - done,
-        privacy=training.guarantee(segments),
+        privacy=privacy,
+        account=account,
         bytes_up_per_client=traffic.up,
         bytes_down_per_client=traffic.down,
         memory_bytes=peak_rss_mb() * 2**20 + noise_state,

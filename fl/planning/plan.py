@@ -12,7 +12,7 @@ from filmfed.privacy.mechanisms.gaussian import Gaussian
 from filmfed.privacy.mechanisms.mechanism import Mechanism
 from filmfed.privacy.mechanisms.settings import Deployment, planned_mechanism, stored_mechanism
 from filmfed.privacy.mechanisms.turns import enforce_limits
-from filmfed.privacy.plan import Plan, default_delta, make_plan
+from filmfed.privacy.plan import Draw, Plan, make_plan
 from filmfed.privacy.samplers import CyclicSampler, Sampler
 
 _DEFAULT_QUANTILE = 0.1
@@ -35,6 +35,7 @@ def federated_plan(
     resolved: Mapping[str, Any] | None = None,
     canaries: int = 0,
     score_share: float = 0.0,
+    draw: Draw = Draw.NONE,
 ) -> tuple[Sampler, Plan | None]:
     """The sampler, and the plan unless the run neither clips nor adds noise.
 
@@ -46,12 +47,13 @@ def federated_plan(
       resolved: What the run worked out when it first began, which no budget overrides.
       canaries: Further clients, who are sampled at the same rate.
       score_share: Of the budget, for a last one-off sum that scores the model.
+      draw: Whether the users were drawn from more.
     """
     check_cohort(config, users)
     resolved, population = resolved or {}, users + canaries
     growth = population / users
     cohort = config.clients_per_round * population / users if config.rounds else population
-    delta = config.delta or default_delta("user", users)
+    delta = config.delta_for(users)
     if mechanism:
         _check_own(config, mechanism)
     elif not config.rounds:
@@ -91,6 +93,7 @@ def federated_plan(
         one_off_shares=[*shares, score_share] if score_share else shares,
         simulated_size=min(simulated * growth, population) if simulated else None,
         stated_noise=resolved.get("noise_multiplier"),
+        draw=draw,
     )
     if config.rounds and clip_quantile(config, mechanism):
         split_noise(config, plan)  # Refuses now what cannot be split.

@@ -9,15 +9,13 @@ import numpy as np
 
 from filmfed.console import log
 from filmfed.errors import InputError
-from filmfed.experiments.checkpoints import Checkpoint
 from filmfed.experiments.grid import Point
 from filmfed.experiments.life import Training
 from filmfed.experiments.loop import Row
-from filmfed.experiments.run_folder import RunFolder
 from filmfed.fl.config import FederatedSweepConfig
 from filmfed.fl.evaluation.scoring import Scoring
 from filmfed.fl.planning.plan import clip_quantile, split_noise
-from filmfed.fl.run import with_public_facts
+from filmfed.fl.run import held_out_scores, with_public_facts
 from filmfed.fl.simulation import Simulation
 from filmfed.models.backbones.store import Weights
 from filmfed.models.prediction import Predictor
@@ -26,6 +24,9 @@ from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.plan import Plan
 from filmfed.privacy.search import SCORE_SHARE, Search
 from filmfed.privacy.secret import Secret
+from filmfed.runs.checkpoints import Checkpoint
+from filmfed.runs.noised_scores import RecordScores
+from filmfed.runs.run_folder import RunFolder
 
 _RATE_SPREAD = 10.0
 
@@ -41,11 +42,10 @@ class ChargedSweep(Training):
     ) -> None:
         """`simulation` is accounted by RDP. Without `points`, both learning rates are searched."""
         if config.public_validation and not simulation.federation.validation:
-            raise InputError("--public_validation needs validation data, or --validation_clients.")
+            raise InputError("--public_validation needs data with a validation split.")
         self._config, self._simulation, self._points = config, simulation, points
         self._search = Search(config.tune_trials, config.trial_distribution)
-        self._secret = Secret(config.noise_seed)
-        self.steps, self.target_epsilon = config.rounds, config.epsilon
+        self.steps, self.data = config.rounds, simulation.data_facts()
         _, alone = simulation.planned(score_share=0 if config.public_validation else SCORE_SHARE)
         assert alone
         self.plan = self._search.calibrated(alone, config.epsilon) if config.epsilon else alone
@@ -63,7 +63,16 @@ class ChargedSweep(Training):
     def description(self) -> dict[str, Any]:
         return self._simulation.description()
 
-    def train(self, run: RunFolder, epsilon_after: Callable[[int], Row]) -> list[Row]:
+    @property
+    def is_correlated(self) -> bool:
+        return False  # No trial is ever resumed.
+
+    def record_scores(self, folder: Path) -> dict[str, RecordScores]:
+        return held_out_scores(self._simulation, folder, self.data.held_out)
+
+    def train(
+        self, run: RunFolder, secret: Secret, epsilon_after: Callable[[int], Row]
+    ) -> list[Row]:
         """Records no time, and nothing of the losers.
 
         The number of trials outlives an interruption, in an owner-only file. Were it drawn anew,
@@ -71,10 +80,11 @@ class ChargedSweep(Training):
         """
         found = run.restore()
         if not found or not found.step:
-            drawn = self._search.draw_count(self._secret.generator("trial count"))
+            drawn = self._search.draw_count(secret.generator("trial count"))
             count = run.kept_secret("trials", drawn)
             log.info("Searching. Progress is not shown, since the number of trials is secret.")
-            _, chosen, weights = max(map(self._trial, range(count)), key=lambda trial: trial[0])
+            trials = (self._trial(secret.branch("trial", number)) for number in range(count))
+            _, chosen, weights = max(trials, key=lambda trial: trial[0])
             epsilon = self.guarantee(run.ledger.segments(self.steps)).epsilon
             found = Checkpoint(
                 self.steps, weights, [{"round": self.steps, "epsilon": epsilon, **chosen}]
@@ -85,9 +95,8 @@ class ChargedSweep(Training):
         self._weights = found.arrays
         return found.rows
 
-    def _trial(self, number: int) -> tuple[float, Point, Weights]:
-        secret, sampler = self._secret.branch("trial", number), self.plan.sampler
-        point = self._candidate(secret.generator("candidate"))
+    def _trial(self, secret: Secret) -> tuple[float, Point, Weights]:
+        point, sampler = self._candidate(secret.generator("candidate")), self.plan.sampler
         config = dataclasses.replace(self._simulation.config, **point)
         simulation = dataclasses.replace(self._simulation, config=config)
         start = simulation.classifier.initial_weights()
@@ -129,7 +138,8 @@ class ChargedSweep(Training):
 
     def guarantee(self, segments: Sequence[int]) -> Guarantee:
         """A winner that was written out and then lost is charged too."""
-        guarantee = self._search.guarantee(self.plan, len(segments), seeded=self._secret.is_seeded)
+        is_seeded = self._config.noise_seed is not None
+        guarantee = self._search.guarantee(self.plan, len(segments), seeded=is_seeded)
         return with_public_facts(guarantee, self._simulation, self.plan.sampler.uses_order)
 
     def save_model(self, folder: Path) -> None:

@@ -12,15 +12,15 @@ from filmfed.errors import InputError
 from filmfed.experiments.fingerprints import own_modules
 from filmfed.experiments.grid import Point, Run, config_at, grid_points, grid_runner
 from filmfed.experiments.life import carry_out
-from filmfed.experiments.run_folder import open_run
-from filmfed.experiments.summaries.history import Result
 from filmfed.fl.config import FederatedConfig, FederatedSweepConfig
 from filmfed.fl.parts import Parts
-from filmfed.fl.training import load_simulation, run_with
+from filmfed.fl.training import MAY_GROW, load_simulation, run_with
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.loading import given_or_loaded
-from filmfed.models.identity import given_data
+from filmfed.models.identity import given_data, named_data
 from filmfed.models.metrics import headline
+from filmfed.runs.history import Result
+from filmfed.runs.run_folder import open_run
 
 _RATES = (0.01, 0.05, 0.1)
 _SMALL_SET_SERVER_RATES = (0.05, 0.1, 0.5)
@@ -63,18 +63,21 @@ def sweep(config: FederatedSweepConfig, dataset: Dataset | None = None, **parts:
                 "Hold some clients out with --validation_clients."
             )
     data = given_data(config, dataset)
-    with open_run(config, "fl-sweep", ["total_rounds"], own.fingerprints, data=data) as folder:
+    with open_run(config, "fl-sweep", MAY_GROW, own.fingerprints, data=data) as folder:
         for point in points:
             config_at(config, FederatedConfig, point, folder.path)  # Refuses bad values now.
-        folder.begin()
+        folder.begin(folder.next_config(named_data(config)))
         train, modules = functools.partial(run_with, own, dataset), own_modules(own.named())
         with grid_runner(train, config, FederatedConfig, folder.path, modules) as run_points:
             if config.grid:
                 runs = candidates = run_points(points)
-            else:
+            elif folder.as_begun(config).paper_grid:
                 runs, candidates = _papers_grid(config, shared.multi_label, run_points)
+            else:
+                runs = candidates = run_points(_rates(shared.multi_label))
         result = folder.finish({"runs": runs, "best": best_point(candidates)})
-        return Result(result, [(Path(run["output_dir"]), run["settings"]) for run in runs])
+        each = [(Path(run["output_dir"]), run["settings"]) for run in runs]
+        return Result(result, folder.path, each)
 
 
 def _charged_sweep(
@@ -94,13 +97,21 @@ def _charged_sweep(
             )
         dataclasses.replace(config, **point)  # Refuses bad values now.
     data = given_data(config, dataset)
-    with open_run(config, "fl-sweep", parts=parts.fingerprints, data=data) as run:
+    with open_run(config, "fl-sweep", ["epsilon"], parts.fingerprints, data=data) as run:
+        config = run.as_begun(config)
         by_rdp = dataclasses.replace(config, accountant="rdp")
         simulation = load_simulation(by_rdp, dataset, parts, run.resolved)
-
         from filmfed.fl.sweeps.charged import ChargedSweep  # It loads TensorFlow.
 
-        return Result(carry_out(run, ChargedSweep(config, simulation, points)), [(run.path, {})])
+        return carry_out(run, ChargedSweep(config, simulation, points))
+
+
+def _rates(like_flair: bool) -> list[Point]:
+    return [
+        {"server_learning_rate": server, "client_learning_rate": client}
+        for server in (_RATES if like_flair else _SMALL_SET_SERVER_RATES)
+        for client in _RATES
+    ]
 
 
 def _papers_grid(
@@ -109,13 +120,7 @@ def _papers_grid(
     run_points: Callable[[Sequence[Point]], list[Run]],
 ) -> tuple[list[Run], list[Run]]:
     """Both rates without privacy; then, with it, lower server rates. Returns all, and the last."""
-    first = run_points(
-        [
-            {"epsilon": math.inf, "server_learning_rate": server, "client_learning_rate": client}
-            for server in (_RATES if like_flair else _SMALL_SET_SERVER_RATES)
-            for client in _RATES
-        ]
-    )
+    first = run_points([{"epsilon": math.inf} | point for point in _rates(like_flair)])
     best = best_point(first)
     if best is None or not config.clips:
         return first, first
@@ -137,16 +142,18 @@ def _papers_grid(
 
 
 def best_point(runs: Sequence[Run]) -> Run | None:
-    """By mean validation score over seeds, among points whose seeds all finished."""
+    """By mean validation score over seeds, among points whose seeds all finished.
+
+    Private held-out users choose through their noised scores, so the choice costs no further ε.
+    """
     by_point: dict[tuple[Any, ...], list[Run]] = {}
     for run in runs:
         point = tuple(item for item in run["settings"].items() if item[0] != "seed")
         by_point.setdefault(point, []).append(run)
 
     def mean(seeds: list[Run], split: str) -> float | None:
-        if not all(run.get(split) for run in seeds):
-            return None
-        return statistics.mean(headline(run[split])[1] for run in seeds)
+        scores = [run.get("noised_scores", {}).get(split) or run.get(split, {}) for run in seeds]
+        return statistics.mean(headline(each)[1] for each in scores) if all(scores) else None
 
     scored = [
         {

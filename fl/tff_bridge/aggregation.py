@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.experiments.checkpoints import Arrays
 from filmfed.fl.engine.partial_sums import PartialSum, Summation, WeightedSum
 from filmfed.fl.tff_bridge.runtime import initial_state, leaves, map_reduce_pieces, tff
 from filmfed.layout import Layout
 from filmfed.models.gradients import Tensors
 from filmfed.models.runtime.devices import HOST
+from filmfed.runs.checkpoints import Arrays
 
 
 class Aggregation(abc.ABC):

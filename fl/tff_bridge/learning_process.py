@@ -49,7 +49,7 @@ def build_learning_process(
     """The process that `train` runs, for your own loop, one client at a time.
 
     You draw the cohorts, so the guarantee holds only if you draw them as the config's sampler
-    does, for no more than its rounds.
+    does. With noise, `next` refuses to go past the config's rounds.
 
     Args:
       config: The model, the local training, the server and the budget.
@@ -84,8 +84,9 @@ def build_learning_process(
         _, plan = federated_plan(config, population, layout.size)
         aggregator = tff.aggregators.MeanFactory(no_nan_division=True)
         if plan:
-            secret, as_vector = Secret(config.noise_seed), True
-            aggregator = private_mean_factory(config, plan, layout.size, secret)
+            secret = Secret(config.noise_seed).branch(repr(config), plan.noise_key())
+            aggregator = private_mean_factory(config, plan, layout.size, secret, plan.steps)
+            as_vector = True
     optimizer = server_optimizer or build_server_optimizer(config)
     weights_type = tff.types.tensorflow_to_type(specs)
     sent_type = tff.types.tensorflow_to_type(tf.TensorSpec([layout.size]) if as_vector else specs)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.experiments.checkpoints import Arrays
 from filmfed.fl.config import FederatedConfig
 from filmfed.fl.tff_bridge.runtime import graph_of, leaves, tff
 from filmfed.models.backbones.store import Weights
 from filmfed.models.gradients import Tensors
 from filmfed.models.runtime.devices import HOST
+from filmfed.runs.checkpoints import Arrays
 
 _ADAPTIVITY = 0.01  # The few-shot paper's epsilon for server Adam.
 

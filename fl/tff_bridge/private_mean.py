@@ -1,12 +1,12 @@
 """A plan's mechanism as TFF's differentially private aggregator."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.experiments.checkpoints import Arrays
 from filmfed.fl.config import FederatedConfig
 from filmfed.fl.engine.partial_sums import ClippedSum, PartialSum, TransformedSum
 from filmfed.fl.planning.plan import clip_quantile, split_noise
@@ -25,16 +25,19 @@ from filmfed.privacy.mechanisms.queries import (
 )
 from filmfed.privacy.plan import Plan
 from filmfed.privacy.secret import Secret
+from filmfed.runs.checkpoints import Arrays
 
 
-def private_mean_factory(config: FederatedConfig, plan: Plan, size: int, secret: Secret) -> Any:
-    """It aggregates vectors of `size` numbers."""
+def private_mean_factory(
+    config: FederatedConfig, plan: Plan, size: int, secret: Secret, rounds: float = math.inf
+) -> Any:
+    """It aggregates vectors of `size` numbers, and adds noise at most `rounds` times."""
     mechanism, clip = plan.mechanism, config.l2_norm_clip
     expected = float(plan.sample_size) * (1 - config.client_dropout)
     if quantile := clip_quantile(config, mechanism):
         update_noise, count_stddev = split_noise(config, plan)
         query = AdaptiveClipQuery(
-            MechanismQuery(mechanism, size, clip, update_noise, secret.branch("sum")),
+            MechanismQuery(mechanism, size, clip, update_noise, secret.branch("sum"), rounds),
             quantile=quantile,
             learning_rate=config.clip_learning_rate,
             count_stddev=count_stddev,
@@ -42,7 +45,7 @@ def private_mean_factory(config: FederatedConfig, plan: Plan, size: int, secret:
             secret=secret.branch("count"),
         )
     else:
-        query = MechanismQuery(mechanism, size, clip, plan.noise_multiplier, secret)
+        query = MechanismQuery(mechanism, size, clip, plan.noise_multiplier, secret, rounds)
     return tff.aggregators.DifferentiallyPrivateFactory(mean_query(query, expected))
 
 

@@ -6,6 +6,7 @@ can outlive Python. Importing this module replaces it with the MapReduce runtime
 
 import collections
 import contextlib
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.bundled import import_tff
+from filmfed.errors import InputError
 from filmfed.fl.tff_bridge.pieces import Piece, Pieces
 
 tff = import_tff()
@@ -122,7 +124,12 @@ class InProcessContext(tff.framework.SyncContext):  # type: ignore[name-defined]
         self._compiled.move_to_end(comp)
         if len(self._compiled) > 8:  # A piece may hold a whole backbone.
             self._compiled.popitem(last=False)
-        results = [np.asarray(tensor)[()] for tensor in self._compiled[comp](arg)]
+        try:
+            results = [np.asarray(tensor)[()] for tensor in self._compiled[comp](arg)]
+        except tf.errors.InvalidArgumentError as error:  # What a callback's error becomes.
+            if refusal := re.search(r"InputError: (.*)", error.message):
+                raise InputError(refusal[1]) from None
+            raise
         return as_python(results, comp.type_signature.result)
 
     @staticmethod

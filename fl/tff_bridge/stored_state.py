@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from filmfed.experiments.checkpoints import Arrays
+from filmfed.runs.checkpoints import Arrays
 
 MECHANISM = "mechanism/"
 _AGGREGATOR = "aggregator/"

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.experiments.checkpoints import Arrays
 from filmfed.fl.engine.clipping import Clipping
 from filmfed.fl.engine.partial_sums import PartialSum, Summation
 from filmfed.fl.tff_bridge.aggregation import Aggregation, StreamedProcess
@@ -16,6 +15,7 @@ from filmfed.fl.tff_bridge.pieces import Pieces
 from filmfed.layout import Layout
 from filmfed.models.gradients import Tensors
 from filmfed.models.runtime.devices import HOST
+from filmfed.runs.checkpoints import Arrays
 
 
 @dataclasses.dataclass(frozen=True)

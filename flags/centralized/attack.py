@@ -2,10 +2,10 @@
 
 from filmfed import centralized
 from filmfed.flags.command import Command
-from filmfed.flags.results import print_run
+from filmfed.flags.results import privacy_lines
 
 
-def main(config: centralized.AttackConfig) -> int:
+def main(config: centralized.AttackConfig) -> None:
     result = centralized.attack(config)
     for name, scores in result["attack"].items():
         rates = ", ".join(
@@ -13,7 +13,9 @@ def main(config: centralized.AttackConfig) -> int:
             for fpr, tpr in scores["tpr_at_fpr"].items()
         )
         print(f"{name}: AUC {scores['auc']:.4f}, advantage {scores['advantage']:.4f}, {rates}")
-    return print_run(result)
+    members, others = (result[split]["accuracy"] for split in ("train", "validation"))
+    print(f"Accuracy is {members:.1%} on members, and {others:.1%} on non-members.")
+    print(*privacy_lines(result["privacy"]), sep="\n")
 
 
 COMMAND = Command(centralized.AttackConfig, main)

@@ -1,8 +1,8 @@
 """`pretrain`."""
 
 from filmfed import centralized
-from filmfed.experiments.run_folder import folder_of
 from filmfed.flags.command import Command
+from filmfed.runs.naming import folder_of
 
 
 def main(config: centralized.PretrainConfig) -> None:

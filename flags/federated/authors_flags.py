@@ -51,22 +51,21 @@ def translate(values: Values) -> Values:
             log.info("--%s has no effect: %s.", name, reason)
     if "tfrecords_dir" in values:
         values = _with_authors_defaults(values)
-    if values.get("epsilon") == 0:
-        log.warning("--epsilon=0 is taken as inf, as in the paper's code: no privacy at all.")
-        values["epsilon"] = math.inf
     return values
 
 
 def _with_authors_defaults(values: Values) -> Values:
+    if Path(path := values.get("restore_model_path", "")).suffix in _KERAS_WEIGHTS:
+        raise InputError(
+            f"{path} is in the authors' format, which filmfed does not read. Leave out "
+            "--restore_model_path to use this model type's published weights, which may differ."
+        )
     defaults = Command(FederatedConfig, print).given(["--preset=authors"])
     if "noise_multiplier" in values:
         del defaults["epsilon"]
     if taken := [f"--{name}={value}" for name, value in defaults.items() if name not in values]:
         log.info("With --tfrecords_dir, the authors' defaults apply: %s", " ".join(taken))
-    if Path(values.get("restore_model_path", "")).suffix in _KERAS_WEIGHTS:
-        log.warning(
-            "%s is in the authors' format, which filmfed does not read. Using this model type's "
-            "published weights instead.",
-            values.pop("restore_model_path"),
-        )
+    if values.get("epsilon") == 0:
+        log.warning("--epsilon=0 is taken as inf, as in the paper's code: no privacy at all.")
+        values["epsilon"] = math.inf
     return defaults | values

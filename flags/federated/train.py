@@ -53,6 +53,8 @@ def _plan(forecast: "Forecast") -> Iterator[str]:
     left_out = "evaluation and the closed form's sums" if config.uses_closed_form else "evaluation"
     yield f"Time: about {tqdm.format_interval(seconds)}{of_what} in one process, plus {left_out}."
     yield statement(forecast.privacy)
+    if forecast.account:
+        yield f"With this run: {forecast.account.sentence()}"
 
 
 def main(config: fl.FederatedConfig, options: Options) -> int:

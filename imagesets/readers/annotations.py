@@ -89,4 +89,6 @@ def dataset_of(
     ]
     source.check()
     dataset = Dataset.from_splits(splits, names)
-    return dataclasses.replace(dataset, left_out=(*left_out, *unlabelled))
+    return dataclasses.replace(
+        dataset, left_out=(*left_out, *unlabelled), has_declared_classes=bool(annotations.classes)
+    )

@@ -162,7 +162,9 @@ def _dataset_of(given: Mapping[str, Any], origin: str, pixel_max: float | None) 
         for suffix, labels in texts.items():
             arrays[f"y_{suffix}"] = _indices(labels, names, f"{origin}, y_{suffix}")
     splits = {name: _split(arrays, suffix, origin, pixel_max) for name, suffix in present.items()}
-    return dataclasses.replace(indexed_dataset(splits, names, origin), left_out=tuple(left_out))
+    dataset = indexed_dataset(splits, names, origin)
+    is_declared = dataset.has_declared_classes and ("class_names" in given or dataset.multi_label)
+    return dataclasses.replace(dataset, left_out=tuple(left_out), has_declared_classes=is_declared)
 
 
 def _as_array(values: Any, where: str) -> np.ndarray:

@@ -23,5 +23,5 @@ def cached_index(files: Iterable[str | Path], purpose: object, build: Callable[[
         return dict(members)
     index, buffer = build(), io.BytesIO()
     np.savez(buffer, allow_pickle=False, **index)
-    write_atomically(path, buffer.getvalue(), owner_only=True)
+    write_atomically(path, buffer.getvalue())
     return index

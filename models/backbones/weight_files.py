@@ -121,7 +121,8 @@ def write_extractor(path: Path, weights: Mapping[str, np.ndarray], info: Extract
     stored = {"format_version": _EXTRACTOR_VERSION, **vars(info)}
     sketch = stored.pop("data_sketch")
     header = {_EXTRACTOR_KEY: json.dumps(stored | {"hashes_are_a_sample": sketch.is_sample})}
-    write_atomically(path, safetensors.numpy.save(tensors | {_HASHES: sketch.hashes}, header))
+    content = safetensors.numpy.save(tensors | {_HASHES: sketch.hashes}, header)
+    write_atomically(path, content, shared=True)
 
 
 class WeightFile(Mapping[str, np.ndarray]):

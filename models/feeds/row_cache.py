@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from filmfed.errors import InputError
 from filmfed.imagesets.vectors import read_records
 
 _BYTES_A_READ = 2**25
@@ -23,6 +24,11 @@ class RowCache:
         """The file's name must change whenever the values would."""
         self.path, self._shape, self._dtype = path, shape, dtype
         self._record = np.dtype([("checksum", "<u4"), ("values", dtype, (math.prod(shape),))])
+        self._create()
+
+    def _create(self) -> None:
+        """The cache may be cleared at any time."""
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.close(os.open(self.path, os.O_CREAT | os.O_RDONLY, 0o600))
 
     def bytes_on_disk(self) -> int:
@@ -30,6 +36,7 @@ class RowCache:
 
     def look_up(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows' values, and whether each is whole and finite."""
+        self._create()
         records = read_records(self.path, rows, self._record)
         is_whole = records["checksum"] == _checksums(rows, records["values"])
         if self._dtype is np.float32:
@@ -47,6 +54,7 @@ class RowCache:
         records = np.empty(len(rows), self._record)
         records["values"] = values.reshape(len(rows), -1)
         records["checksum"] = _checksums(rows, records["values"])
+        self._create()
         with open(self.path, "r+b") as file:
             for row, record in zip(rows.tolist(), records, strict=True):
                 file.seek(row * self._record.itemsize)
@@ -57,8 +65,12 @@ class RowCache:
         values: np.ndarray = np.empty((len(rows), *self._shape), self._dtype)
         start = 0
         for chunk in self._chunks(rows):
-            found = read_records(self.path, chunk, self._record)["values"]
-            values[start : start + len(chunk)] = found.reshape(-1, *self._shape)
+            values[start : start + len(chunk)], is_whole = self.look_up(chunk)
+            if not is_whole.all():
+                raise InputError(
+                    f"The cache file {self.path} was deleted or changed while this run used it. "
+                    "The same command carries on."
+                )
             start += len(chunk)
         return values
 

@@ -69,7 +69,7 @@ def check_fits_closed_form(shape: tuple[int, ...]) -> None:
 
 def signal_of(budget: PrivacySettings, unit: str, records: int, weights: int) -> float:
     """The largest norm of a sum over all records, over that of the noise of the whole budget."""
-    if not budget.clips or budget.noise_multiplier == 0:
+    if not budget.is_private:
         return math.inf
     plan = make_plan(
         budget, unit=unit, population=records, sample_size=records, steps=0, one_off_shares=[1.0]

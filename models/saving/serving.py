@@ -33,8 +33,12 @@ _LIKE_A_FORMAT = re.compile(r"\.(?!(v\d|tf|model|savedmodel)$)[a-z]+\d?")
 class TrainedRunSettings(Settings):
     """Model"""
 
-    run_dir: str | None = setting(None, "The folder of a finished fl-train, train or probe run.")
-    restore_model_path: str | None = setting(None, "The backbone's weights, if they have moved.")
+    run_dir: str | None = setting(
+        None, "The folder of a finished fl-train, train or probe run, or its release."
+    )
+    restore_model_path: str | None = setting(
+        None, "The backbone's weights, if they have moved or are not published ones."
+    )
 
     def load(self) -> "TrainedModel":
         if not self.run_dir:

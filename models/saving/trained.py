@@ -1,7 +1,6 @@
 """A finished run's model: saving it, and loading it again."""
 
 import dataclasses
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from filmfed.errors import InputError
-from filmfed.experiments.checkpoints import load_arrays, save_arrays
-from filmfed.experiments.run_folder import RESULT, WEIGHTS, read_result
 from filmfed.models.adaptations.adaptation import Adaptation
 from filmfed.models.adaptations.all import All
 from filmfed.models.adaptations.head import Head
@@ -23,6 +20,9 @@ from filmfed.models.own.traced import TracedModel
 from filmfed.models.runtime.gpus import usable_gpus
 from filmfed.models.task import Task
 from filmfed.privacy.guarantee import Guarantee
+from filmfed.runs.checkpoints import load_arrays, save_arrays
+from filmfed.runs.release import Release, backbone_path
+from filmfed.runs.stored import WEIGHTS
 
 _STATISTICS = ("offset", "scale")
 _SHAPE_FIELDS = ("num_classes", "multi_label", "cnn", "hidden_units", "has_head")
@@ -46,7 +46,7 @@ class TrainedModel:
 def save_trained(
     folder: Path, task: Task, classifier: Classifier, weights: Mapping[str, Any]
 ) -> None:
-    """Stores the trainable weights, and how to find the frozen ones.
+    """Stores the trainable weights, and which frozen ones go with them. It stores no path.
 
     A network with a user's own parts is stored whole, as a graph, so that it opens without them.
     """
@@ -63,10 +63,10 @@ def save_trained(
         field.name: getattr(task.settings, field.name)
         for field in dataclasses.fields(ModelSettings)
     }
-    if (path := task.settings.restore_model_path) and os.path.exists(os.path.expanduser(path)):
-        backbone["restore_model_path"] = str(Path(path).expanduser().absolute())
+    has_own_backbone = bool(backbone.pop("restore_model_path"))
     notes = {
         "backbone": backbone if task.extractor and not traced else None,
+        "has_own_backbone": has_own_backbone and not traced,
         "backbone_weights": task.extractor and task.extractor.weights_fingerprint,
         "traced": traced and traced.described,
         "seed": task.seed,
@@ -89,22 +89,44 @@ def _traced(extractor: Extractor, classifier: Classifier, weights: Weights) -> T
     return TracedModel.of(features, extractor.image_size)
 
 
+def with_stored_weights(folder: Path, classifier: Classifier) -> tuple[Classifier, Weights]:
+    """Returns a run's own classifier with the features' statistics, and its trained weights."""
+    return _restored(classifier, *load_arrays(folder / WEIGHTS))
+
+
+def _restored(
+    classifier: Classifier, arrays: Weights, notes: Mapping[str, Any]
+) -> tuple[Classifier, Weights]:
+    kind, groups = notes["normalization"]
+    statistics = {name: arrays.get(f"normalization.{name}") for name in _STATISTICS}
+    classifier = dataclasses.replace(
+        classifier, normalization=Normalization(kind, groups, **statistics)
+    )
+    return classifier, {name: arrays[name] for name in classifier.initial_weights()}
+
+
 def load_trained(run_dir: str | Path, restore_model_path: str | None = None) -> TrainedModel:
-    """`restore_model_path` says where the backbone's weights are, if they have moved."""
+    """Builds the model of a run's release, from the run's folder or from the release's own.
+
+    `restore_model_path` says where the backbone's weights are, if the folder does not.
+    """
     folder = Path(run_dir).expanduser()
-    if not (folder / RESULT).is_file() or not (folder / WEIGHTS).is_file():
-        raise InputError(f"{folder} is not a finished run of fl-train, train or probe.")
+    release = Release.read(folder)
     usable_gpus()  # Before any weight goes to a device.
-    privacy = read_result(folder)["privacy"]
-    weights, notes = load_arrays(folder / WEIGHTS)
+    weights, notes = release.weights, release.model
     extractor: Extractor | None = None
     adaptation: Adaptation = Head()
     if notes.get("traced"):
         extractor = traced = TracedModel(notes["traced"], weights)
         adaptation = All() if traced.trainable else Head()
     elif notes["backbone"]:
-        moved = {"restore_model_path": restore_model_path} if restore_model_path else {}
-        settings = ModelSettings.from_recorded(notes["backbone"] | moved)
+        path = restore_model_path or backbone_path(folder)
+        if notes.get("has_own_backbone") and not path:
+            raise InputError(
+                f"{folder} was trained on a backbone of its publisher's own. Pass those weights as "
+                "--restore_model_path."
+            )
+        settings = ModelSettings.from_recorded(notes["backbone"] | {"restore_model_path": path})
         extractor = load_extractor(settings, seed=notes["seed"])
         adaptation = settings.chosen_adaptation()
         if extractor.weights_fingerprint != notes["backbone_weights"]:
@@ -112,23 +134,20 @@ def load_trained(run_dir: str | Path, restore_model_path: str | None = None) -> 
                 f"The backbone's weights are not those that {folder} was trained on. "
                 "Pass the right ones as --restore_model_path."
             )
-    statistics: dict[str, np.ndarray | None] = {
-        name: weights.pop(f"normalization.{name}", None) for name in _STATISTICS
-    }
     constants = {
         name.removeprefix(_CONSTANT): value
         for name, value in weights.items()
         if name.startswith(_CONSTANT)
     }
-    kind, groups = notes["normalization"]
     classifier = Classifier(
         extractor=extractor,
         constants=None if notes.get("traced") else constants,
         feature_shape=tuple(notes["feature_shape"]),
-        normalization=Normalization(kind, groups, **statistics),
         **notes["classifier"] | {"adaptation": adaptation},
     )
-    weights = {name: weights[name] for name in classifier.initial_weights()}
-    guarantee = privacy and Guarantee.from_dict(privacy)
-    class_names = tuple(notes["class_names"])
-    return TrainedModel(classifier, weights, class_names, guarantee, notes.get("pixel_max"))
+    return TrainedModel(
+        *_restored(classifier, weights, notes),
+        tuple(notes["class_names"]),
+        release.full_guarantee,
+        notes.get("pixel_max"),
+    )

@@ -40,7 +40,6 @@ class Banded(BuiltInMechanism):
     seed: int = 0
 
     name = "banded"
-    adjacency = "zero-out"
 
     @classmethod
     def planned_for(cls, deployment: Deployment) -> Self:

@@ -69,7 +69,7 @@ class Mechanism(abc.ABC):
     """
 
     name: ClassVar[str] = "custom"
-    adjacency: ClassVar[str] = "add/remove"
+    adjacency: ClassVar[str] = "zero-out"
     allows_adaptive_clip: ClassVar[bool] = False
     noises_at_clients: ClassVar[bool] = False
     exposes_messages: ClassVar[bool] = False

@@ -5,6 +5,7 @@ generator, so a graph calls back into Python for the noise, at the moment of eac
 """
 
 import collections
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.bundled import import_tf_privacy
+from filmfed.errors import InputError
 from filmfed.privacy.mechanisms.gaussian import Gaussian, gaussian
 from filmfed.privacy.mechanisms.mechanism import Mechanism, Release
 from filmfed.privacy.secret import Secret
@@ -65,10 +67,19 @@ def summand_spec(mechanism: Mechanism, size: int, noise_multiplier: float) -> tf
 
 
 class MechanismQuery(tf_privacy.SumAggregationDPQuery):  # type: ignore[name-defined]
-    """The noised sum of vectors of `size` numbers, each clipped to `clip`."""
+    """The noised sum of vectors of `size` numbers, each clipped to `clip`.
+
+    It refuses to add noise more than `steps` times, since the budget is then spent.
+    """
 
     def __init__(
-        self, mechanism: Mechanism, size: int, clip: float, noise_multiplier: float, secret: Secret
+        self,
+        mechanism: Mechanism,
+        size: int,
+        clip: float,
+        noise_multiplier: float,
+        secret: Secret,
+        steps: float = math.inf,
     ) -> None:
         self._mechanism, self._size, self._clip = mechanism, size, clip
         self._noise_multiplier = multiplier = float(noise_multiplier)
@@ -78,6 +89,8 @@ class MechanismQuery(tf_privacy.SumAggregationDPQuery):  # type: ignore[name-def
         def release(
             total: np.ndarray, clients: float, clip: float, draws: int, *arrays: np.ndarray
         ) -> list[np.ndarray]:
+            if multiplier and draws >= steps:
+                raise InputError(f"The budget was planned for {steps} rounds, and is spent.")
             this = Release(
                 int(draws), float(clip), multiplier, int(clients), Secret.for_noise(seed)
             )

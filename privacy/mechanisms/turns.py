@@ -14,8 +14,6 @@ class TakingTurns(BuiltInMechanism):
 
     seed: int = 0
 
-    adjacency = "zero-out"
-
     def sampler(self, population: int, size: float) -> CyclicSampler:
         return CyclicSampler(population, int(size), self.seed)
 

@@ -58,7 +58,13 @@ def _answer(rivals: pd.DataFrame) -> Answer:
         figures["Uploaded in all"] = short(total, "B")
     if seconds := _training_seconds(row):
         figures["Training time"] = _duration(seconds)
-    sentences = [_guarantee(row), how_chosen, _price_of_privacy(row, rivals), _communication(row)]
+    sentences = [
+        _noise_on_score(row),
+        _guarantee(row),
+        how_chosen,
+        _price_of_privacy(row, rivals),
+        _communication(row),
+    ]
     (name,) = labels(chosen, ["backbone", "adaptation", "method", "shots", "variant"])
     return Answer(
         task=f"{row.dataset_words}, {row.command_words}",
@@ -78,7 +84,7 @@ def _choose(candidates: pd.DataFrame, kind: str) -> tuple[int, str]:
         how = f"Of {len(candidates)} {kind}, it has the best validation score"
         if missing := len(candidates) - len(validated):
             how += f" (settings without one: {missing})"
-        uncharged = " Choosing among them is not counted in ε." if kind != "settings" else ""
+        uncharged = " `budget` gives their total ε." if kind != "settings" else ""
         return validated.validation.idxmax(), f"{how}.{uncharged}"
     which = "the first" if candidates.level.nunique() == 1 else "one with the smallest ε"
     how = (
@@ -104,6 +110,16 @@ def _score(row: Any) -> str:
     if math.isnan(mean):
         return "not scored"
     return f"{mean:.1%}" if math.isnan(interval) else f"{mean:.1%} ± {100 * interval:.1f}"
+
+
+def _noise_on_score(row: Any) -> str:
+    error = getattr(row, f"{_split(row)}_noise_error")
+    if math.isnan(error):
+        return ""
+    return (
+        "The score is a mean over held-out records, with noise that protects them. Its standard "
+        f"error is {100 * error:.1f} points in each run."
+    )
 
 
 def _epsilon(row: Any) -> str:

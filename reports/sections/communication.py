@@ -62,7 +62,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
         "Parameters and bytes",
         costs[[*NAME, "epsilon", "test", "test_interval", *_COSTS]],
         "Figures per client are for one round, or for the closed form's one exchange. Bytes up and "
-        "down are what a whole run really sent, without the backbone, which each client downloads "
+        "down are those of a whole run, without the backbone, which each client downloads "
         "once.",
         ("test",),
     )

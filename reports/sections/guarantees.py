@@ -12,7 +12,7 @@ from filmfed.reports.pooling import weakest
 from filmfed.reports.restated import restate
 from filmfed.reports.runs import Run
 from filmfed.reports.sections.overview import PRIVACY, subject
-from filmfed.reports.tables import Table, printable
+from filmfed.reports.tables import Table
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Table]:
@@ -21,7 +21,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Table]:
     with progress_bar("Restating ε", len(private), "setting", delay=2) as bar:
         for row in private.itertuples():
             guarantees = [run.guarantee for run in row.runs]
-            restated = [restate(run.guarantee, run.is_from_first_release) for run in row.runs]
+            restated = [restate(run.guarantee) for run in row.runs]
             remarks = dict.fromkeys(each.why_blank for each in restated if each.why_blank)
             rows.append(
                 {
@@ -43,7 +43,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Table]:
         "ε as stated, and at δ = 1e-5",
         pd.DataFrame(rows),
         "Each ε is the largest among a setting's runs, and covers one run: runs on the same data "
-        "add up, and choosing among them is not charged. Where an ε cannot be restated at the "
+        "add up, to the total that `budget` gives. Where an ε cannot be restated at the "
         "common δ, the reason is given.",
         remarks=("warning", "why_blank"),
     )
@@ -69,19 +69,19 @@ def warning(runs: list[Run]) -> str:
 
 def corrections(runs: list[Run]) -> Table:
     rows = [
-        {"folder": printable(run.path), "correction": " ".join(run.corrections)}
+        {"folder": run.name, "correction": " ".join(run.corrections)}
         for run in runs
         if run.corrections
     ]
-    note = "docs/corrections.md in filmfed's manual says what to do about each."
-    return Table("corrections", "Runs that filmfed 1.0.0 began", pd.DataFrame(rows), note)
+    note = "filmfed's CHANGELOG.md says what to do about each."
+    return Table("corrections", "Runs that an earlier release began", pd.DataFrame(rows), note)
 
 
 def _audits(settings: pd.DataFrame) -> Table:
     rows = [
         {
             "setting": row.setting,
-            "folder": printable(run.path),
+            "folder": run.name,
             "verdict": run.audit.verdict,
             "epsilon": run.audit.stated_epsilon,
             "delta": run.audit.delta,

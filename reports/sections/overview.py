@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from filmfed.reports.effects import effective
-from filmfed.reports.pooling import estimate, spelled, values
+from filmfed.reports.pooling import NOISE_ERRORS, estimate, spelled, values
 from filmfed.reports.runs import SPLITS
-from filmfed.reports.tables import Table, printable
+from filmfed.reports.tables import Table
 
 NAME = ["setting", "dataset", "backbone", "adaptation", "method", "shots"]
 PRIVACY = ["epsilon", "delta", "hypothetical_epsilon"]
@@ -45,15 +45,17 @@ def parts(settings: pd.DataFrame) -> Iterator[Table]:
         {"only": "", "best": "Best on validation", "beaten": "Beaten", "open": "Undecided"}
     )
     variant = (choice + ": " + settings.variant).where(choice != "", "")
-    columns = ["setting", "command", *NAME[1:], *PRIVACY, "seeds", "metric", *scores]
+    errors = [name for name in NOISE_ERRORS if settings[name].notna().any()]
+    columns = ["setting", "command", *NAME[1:], *PRIVACY, "seeds", "metric", *scores, *errors]
     yield Table(
         "results",
         "Scores",
         settings[columns].assign(variant=variant, choice=choice),
         "A setting pools the runs that differ only in their seed; ± is Student's 95% interval. "
         "Among variants, the best is chosen on validation scores, and the figures leave out those "
-        "that it beats. Variants without validation scores stay undecided.",
-        SPLITS,
+        "that it beats. Variants without validation scores stay undecided."
+        + (" A noise error is the standard error of one run's noised score." if errors else ""),
+        (*SPLITS, *errors),
         file_only=("variant",),
     )
     yield from _multi_label(settings[settings.metric == "macro_ap"])
@@ -81,7 +83,7 @@ def provenance(settings: pd.DataFrame) -> Iterator[Table]:
     runs = [
         {
             "setting": row.setting,
-            "folder": printable(run.path),
+            "folder": run.name,
             "seed": run.settings.get("seed"),
             "epsilon": run.guarantee.epsilon if run.guarantee else np.inf,
             **{split: run.numbers.get(f"{split}.{row.metric}", np.nan) for split in SPLITS},

@@ -11,7 +11,7 @@ from filmfed.reports.runs import Run
 from filmfed.reports.sections.overview import subject
 from filmfed.reports.tables import Table
 
-OUTSIDE_EPSILON = "These scores are computed from test data without noise, and are outside ε."
+OUTSIDE_EPSILON = "These scores are exact. ε protects the training data, and not the test data."
 _CONFUSIONS_A_SETTING = 5
 _BY_USER = {
     "mean": "per_client.mean",
@@ -50,7 +50,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
         "Before and after personalization",
         _scores(trained, _PERSONALIZED, **counts),
         "Each test user fine-tunes the model on part of their data, and both scores are on the "
-        f"rest. {OUTSIDE_EPSILON} So are the fine-tuned models.",
+        f"rest. {OUTSIDE_EPSILON}",
         tuple(_PERSONALIZED),
     )
     yield Table(

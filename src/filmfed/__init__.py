@@ -5,5 +5,5 @@ The public surface is the `__all__` of this package and of each of its subpackag
 
 from filmfed.errors import InputError
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 __all__ = ["InputError", "__version__"]

@@ -19,26 +19,31 @@ from filmfed.errors import InputError
 PARTIAL_SUFFIX = ".partial"
 
 
+def cache_root() -> Path:
+    """Returns the folder of the whole cache, which may not exist yet."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "filmfed"
+    return Path(os.environ.get("FILMFED_CACHE") or default).expanduser()
+
+
 def cache_directory(name: str) -> Path:
     """Returns a folder of the cache that only its owner can read, creating it if need be."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "filmfed"
-    folder = Path(os.environ.get("FILMFED_CACHE") or default).expanduser() / name
+    folder = cache_root() / name
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 
-def write_atomically(path: Path, content: bytes | str, *, owner_only: bool = False) -> None:
-    """Replaces `path` with `content`, or leaves it as it was."""
+def write_atomically(path: Path, content: bytes | str, *, shared: bool = False) -> None:
+    """Replaces `path` with `content`, or leaves it as it was.
+
+    Only its owner can read the file, unless it is meant to be `shared`.
+    """
+    # A file name that is not UTF-8 is escaped as JSON escapes it, and reads back the same.
+    content = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
-    descriptor = os.open(
-        partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600 if owner_only else 0o666
-    )
+    descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666 if shared else 0o600)
     try:
         with open(descriptor, "wb") as file:
-            # A file name that is not UTF-8 is escaped as JSON escapes it, and reads back the same.
-            file.write(
-                content.encode(errors="backslashreplace") if isinstance(content, str) else content
-            )
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -139,7 +144,7 @@ def digest_files(paths: Iterable[str | Path], *, strict: bool = False) -> str:
 @contextlib.contextmanager
 def locked(path: Path, *, busy_message: str | None = None) -> Iterator[None]:
     """Holds a lock that dies with the process. Waits for it, unless given a message to raise."""
-    with open(path, "a") as file:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy_message else 0))
         except BlockingIOError:

@@ -47,6 +47,7 @@ def setting(
     *,
     choices: Sequence[str] = (),
     may_change: bool = False,
+    names_folder: bool = True,
     secret: bool = False,
     automatic: bool = False,
     least_bytes: Callable[[int], int] | None = None,
@@ -59,6 +60,7 @@ def setting(
       description: The flag's help.
       choices: The only values allowed.
       may_change: Whether a resumed run may use another value, as with settings of speed.
+      names_folder: Whether it enters the name of a run's default folder, unless it may change.
       secret: Whether run folders record only that it was set.
       automatic: Whether `auto` may choose it, unless the user gives it, even at its default.
       least_bytes: From a value to the least memory that a run with it takes. A value that cannot
@@ -70,6 +72,7 @@ def setting(
         "description": description,
         "choices": tuple(choices),
         "may_change": may_change,
+        "names_folder": names_folder,
         "secret": secret,
         "least_bytes": least_bytes,
         "bounds": bounds,

@@ -5,9 +5,9 @@ import numpy as np
 from filmfed.centralized import TrainConfig
 from filmfed.centralized.learner import Job
 from filmfed.centralized.methods.descent import Descent
-from filmfed.experiments.checkpoints import load_arrays
 from filmfed.imagesets import from_arrays
 from filmfed.models.task import Task
+from filmfed.runs.checkpoints import load_arrays
 
 QUICK = {"adaptation": "head", "accountant": "rdp", "noise_seed": 0, "epochs": 3}
 TINY_MODEL = {"random_weights": True, "width": 4, "image_size": 16, "feature_block": 1}
@@ -21,12 +21,14 @@ def blobs(count=60, width=8, classes=3, shift=0.0):
         labels = np.arange(count) % classes
         features = centres[labels] + rng.standard_normal((count, width))
         arrays |= {f"x_{split}": features.astype(np.float32), f"y_{split}": labels}
-    return from_arrays(arrays)
+    return from_arrays(arrays | {"class_names": np.arange(classes)})
 
 
 def pictures(count=6):
     images = np.random.default_rng(0).integers(0, 256, (count, 16, 16, 3), np.uint8)
-    return from_arrays({"x_train": images, "y_train": np.arange(count) % 3})
+    return from_arrays(
+        {"x_train": images, "y_train": np.arange(count) % 3, "class_names": np.arange(3)}
+    )
 
 
 def config_of(folder=None, kind=TrainConfig, **settings):

@@ -26,12 +26,15 @@ def test_a_sweep_runs_every_point_lists_failures_and_resumes(tmp_path):
     written = {path: path.read_bytes() for path in tmp_path.glob("sweep/*/weights.safetensors")}
     wider = swept("2,7")
     assert [run["settings"]["seed"] for run in first] == [0, 1]
+    assert [run.pop("account")["runs"] for run in (*first, *wider[:2])] == [1, 2, 2, 2]
     assert wider[:2] == first and all(run["privacy"]["epsilon"] <= 1 for run in first)
     assert ["too many" in run["error"] for run in wider[2:]] == [True, True]
     assert len(written) == 2 and all(path.read_bytes() == written[path] for path in written)
 
 
-@pytest.mark.parametrize("axis, message", [("epsilon=1,-1", "above 0"), ("epochs=1", "--epsilon")])
+@pytest.mark.parametrize(
+    "axis, message", [("epsilon=1,-1", "at least 0"), ("epochs=1", "--epsilon")]
+)
 def test_a_bad_grid_is_refused_before_any_run(tmp_path, axis, message):
     with pytest.raises(InputError, match=message):
         sweep(config_of(tmp_path / "sweep", SweepConfig, dataset_name="digits", grid=(axis,)))

@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 
 import numpy as np
@@ -32,6 +33,7 @@ def test_a_few_shot_run_learns_and_states_what_ran(tmp_path):
         examples_per_class=10,
         batch_size=6,
         inverse_size_delta=True,
+        benchmark=True,
         learning_rate=0.05,
         epochs_per_eval=1,
     )
@@ -94,7 +96,7 @@ def test_a_finished_run_is_not_drawn_again_and_an_extended_one_costs_more(tmp_pa
     settings = {"epsilon": 2, "noise_seed": None}
     first = train(config_of(tmp_path, **settings), blobs())
     assert train(config_of(tmp_path, **settings), blobs()) == first
-    longer = train(config_of(tmp_path, **settings, epochs=6), blobs())["privacy"]
+    longer = train(config_of(tmp_path, **settings | {"epsilon": 3}, epochs=6), blobs())["privacy"]
     assert longer["noise_multiplier"] == first["privacy"]["noise_multiplier"]
     assert longer["steps"] == 6 and longer["epsilon"] > 2.5
 
@@ -105,7 +107,9 @@ def test_what_was_written_out_and_lost_stays_charged(tmp_path, method):
     first = train(config, blobs())["privacy"]
     for path in [tmp_path / "result.json", *(tmp_path / "checkpoints").iterdir()]:
         path.unlink()
-    again = train(config, blobs())["privacy"]
+    with pytest.raises(InputError, match="past --epsilon=2, since some of its noise must be drawn"):
+        train(config, blobs())
+    again = train(dataclasses.replace(config, epsilon=3), blobs())["privacy"]
     assert again["steps"] == 2 * first["steps"] and again["epsilon"] > 2.5
     assert again["one_off_noise_multipliers"] == 2 * first["one_off_noise_multipliers"]
 

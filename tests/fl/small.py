@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from filmfed import fl
-from filmfed.experiments.checkpoints import load_arrays
 from filmfed.imagesets import from_arrays
+from filmfed.runs.checkpoints import load_arrays
 
 TINY_RESNET = {"random_weights": True, "width": 4, "image_size": 16, "feature_block": 2}
 CLASSES = 3
@@ -23,6 +23,7 @@ def vector_arrays(sizes=(5, 1, 9, 3, 2, 7, 4, 6), width=6, seed=0):
         return (centres[labels] + 0.3 * rng.standard_normal((count, width))).astype("f4"), labels
 
     arrays = {"client_train": np.repeat([f"c{index:04}" for index in range(len(sizes))], sizes)}
+    arrays["class_names"] = np.arange(CLASSES)
     for split, count in (("train", sum(sizes)), ("val", 30), ("test", 30)):
         arrays[f"x_{split}"], arrays[f"y_{split}"] = draw(count)
     return arrays

@@ -11,7 +11,9 @@ import pytest
 
 from filmfed import InputError, fl, privacy
 from filmfed.backend import tf
+from filmfed.experiments import spending
 from filmfed.experiments.fingerprints import fingerprint
+from filmfed.privacy.secret import Secret
 from tests.fl import small
 
 PRIVATE = {"noise_multiplier": 1, "accountant": "rdp"}
@@ -55,7 +57,8 @@ class Scaled(fl.Codec):
         return size
 
 
-def test_your_own_mechanism_has_its_epsilon_and_its_noise(tmp_path):
+def test_your_own_mechanism_has_its_epsilon_and_its_noise(tmp_path, monkeypatch):
+    monkeypatch.setattr(spending, "secret_of", lambda *_: Secret(0))
     own = fl.train(small.config(tmp_path / "own", **PRIVATE), small.vectors(), mechanism=Doubled())
     settings = PRIVATE | {"noise_multiplier": 2, "target_unclipped_quantile": 0}
     ours = fl.train(small.config(tmp_path / "ours", **settings), small.vectors())

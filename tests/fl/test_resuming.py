@@ -62,15 +62,16 @@ def test_extending_keeps_the_noise_and_reports_the_larger_epsilon(tmp_path, algo
     config = small.config(tmp_path, epsilon=2, algorithm=algorithm, noise_seed=None)
     first = fl.train(config, small.vectors())
     assert fl.train(config, small.vectors()) == first
-    longer = fl.train(dataclasses.replace(config, total_rounds=6), small.vectors())["privacy"]
+    extended = dataclasses.replace(config, total_rounds=6, epsilon=3)
+    longer = fl.train(extended, small.vectors())["privacy"]
     assert longer["noise_multiplier"] == first["privacy"]["noise_multiplier"]
     assert longer["steps"] == 6
     assert longer["epsilon"] > 2.5
-    assert "above --epsilon=2" in longer["notes"][0]
+    assert "extended from --total_rounds=3" in longer["notes"][0]
     with pytest.raises(InputError, match="--total_rounds was 6 and is now 3"):
         fl.train(config, small.vectors())
     with pytest.raises(InputError, match="training data changed"):
-        fl.train(dataclasses.replace(config, total_rounds=6), small.vectors(seed=1))
+        fl.train(extended, small.vectors(seed=1))
 
 
 def test_a_closed_form_head_is_drawn_once(tmp_path):

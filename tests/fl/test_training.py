@@ -31,7 +31,7 @@ def test_each_algorithm_learns_within_its_budget(tmp_path, settings):
     result = fl.train(config, small.vectors(CROWD))
     assert result["test"]["accuracy"] >= 0.9
     assert 7.92 <= result["privacy"]["epsilon"] <= 8
-    assert result["privacy"]["delta"] == 60**-1.1
+    assert result["privacy"]["delta"] == 1e-5
     assert result == json.loads((tmp_path / "result.json").read_text())
 
 
@@ -40,7 +40,7 @@ def test_a_run_records_what_it_spent_and_sent(tmp_path):
         tmp_path, noise_multiplier=1, total_rounds=25, clients_per_round=1, tensorboard=True
     )
     result, rows = fl.train(config, small.vectors()), small.rows_of(tmp_path)
-    budget = BudgetConfig(noise_multiplier=1, sampling_rate=1 / 8, steps=25, delta=8**-1.1)
+    budget = BudgetConfig(noise_multiplier=1, sampling_rate=1 / 8, steps=25, delta=1e-5)
     assert (
         result["privacy"]["epsilon"] == compute_budget(budget).epsilon == float(rows[-1]["epsilon"])
     )

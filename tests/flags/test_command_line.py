@@ -59,7 +59,8 @@ def test_help_opens_with_a_valid_example_and_shows_each_flag_once(name):
         ("fl-train --flagfile=absent", "absent"),
         ("fl-train demo", "Unexpected argument"),
         ("fl-train --image_height=32 --image_width=64", "Images are square"),
-        ("budget --epsilon=0 --delta=1e-5", "above 0"),
+        ("fl-train --tfrecords_dir=x --restore_model_path=r18.h5", "in the authors' format"),
+        ("budget --epsilon=0 --delta=1e-5", "give --epsilon=inf"),
         ("budget --epsilon=1", "Give --delta"),
         ("predict --run_dir=. --data_path=digits", "not a finished run"),
     ],
@@ -119,7 +120,7 @@ def test_later_flags_win_over_presets_and_files(tmp_path):
 
 def test_a_command_line_for_the_authors_program_works(capsys):
     config = parse(
-        "--tfrecords_dir=records --save_model_dir=out --restore_model_path=resnet18.h5 --epsilon=0 "
+        "--tfrecords_dir=records --save_model_dir=out --epsilon=0 "
         "--use_fine_grained_labels --use_latest_checkpoint --client_datasets_random_seed=3 "
         "--eval_batch_size=64 --image_height=96 --image_width=96 --clients_per_thread=5 "
         "--best_val_loss=0.2"
@@ -127,6 +128,4 @@ def test_a_command_line_for_the_authors_program_works(capsys):
     assert (config.data_path, config.output_dir, config.image_size) == ("records", "out", 96)
     assert (config.epsilon, config.adaptation, config.total_rounds) == (math.inf, "all", 5000)
     notes = capsys.readouterr().err
-    assert all(
-        word in notes for word in ("--epsilon=0", "clients_per_thread", "best_val_loss", ".h5")
-    )
+    assert all(word in notes for word in ("--epsilon=0", "clients_per_thread", "best_val_loss"))

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from filmfed.errors import InputError
+from filmfed.flags import launcher
 from filmfed.imagesets import from_arrays
 from tests.imagesets.samples import load, noise, pixels_of, write_images
 
@@ -86,7 +88,7 @@ def test_flags_give_the_task_and_the_classes(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"classes": "x,w"}, "'y', which is not in --classes"),
+        ({"classes": "v,w"}, "not in --classes, such as 'x'. Nothing is left"),
         ({"classes": "x,y,x"}, "each class once"),
         ({"use_fine_grained_labels": True}, "is for FLAIR"),
         ({"label_column": "kind"}, "no kind column among: path, label"),
@@ -103,3 +105,14 @@ def test_one_row_neither_respells_nor_swallows_the_others(tmp_path):
     with pytest.raises(InputError, match="line 2 opens a quote"):
         listed(tmp_path, 'path,label,note\na.png,x,"big\nb.png,y,\nc.png,x,5" wide')
     assert len(listed(tmp_path, 'path,label,note\na.png,x,"two\nlines"\nb.png,y,').train) == 2
+
+
+def test_a_new_run_asks_for_the_range_of_dim_16_bit_images(tmp_path, capsys):
+    for name in "ab":
+        (tmp_path / "scans" / name).mkdir(parents=True)
+        Image.fromarray(np.full((8, 8), 4000, "u2")).save(tmp_path / "scans" / name / "0.png")
+    line = "train --model_type=pixels --image_size=8 --adaptation=head --epsilon=inf --epochs=1"
+    words = [*line.split(), f"--data_path={tmp_path / 'scans'}", f"--output_dir={tmp_path / 'run'}"]
+    assert launcher.run(words) == 2
+    assert "reaches only 4000" in capsys.readouterr().err.splitlines()[-1]
+    assert launcher.run([*words, "--pixel_max=4095"]) == 0

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from filmfed.errors import InputError
 from filmfed.imagesets.dataset import ArrayImages, Dataset, Split
-from filmfed.imagesets.few_shot import draw_examples, draw_shots, hold_out
+from filmfed.imagesets.few_shot import draw_examples, draw_keys, draw_shots, hold_out
 from filmfed.imagesets.partition import federate, with_test_examples
 from filmfed.imagesets.settings import PartitionSettings
 from filmfed.imagesets.vectors import ArrayVectors
@@ -151,12 +151,31 @@ def test_impossible_partitions_are_refused(split, options, message):
         federation_of(split, **options)
 
 
+def distinct(count):
+    vectors = np.arange(count, dtype="f4")[:, None]
+    return Split.whole(ArrayVectors(vectors), np.arange(count) % 3)
+
+
 def test_shots_are_balanced_and_nested():
-    split = split_of(np.arange(60) % 3)
-    few, more = (draw_shots(split, "abc", shots, seed=1) for shots in (2, 5))
+    split = distinct(60)
+    keys, other_keys = draw_keys(split, seed=1), draw_keys(split, seed=2)
+    few, more = (draw_shots(split, "abc", shots, keys) for shots in (2, 5))
     assert np.bincount(few.labels).tolist() == [2, 2, 2]
-    assert set(few.rows) < set(more.rows) != set(draw_shots(split, "abc", 5, seed=2).rows)
-    assert len(set(draw_examples(split, 7, seed=0).rows)) == 7
+    assert set(few.rows) < set(more.rows) != set(draw_shots(split, "abc", 5, other_keys).rows)
+    assert len(set(draw_examples(split, 7, keys).rows)) == 7
+
+
+def test_removing_an_example_changes_at_most_one_of_a_draw():
+    def draws(split):
+        keys = draw_keys(split, seed=0)
+        return [
+            set(x.rows) for x in (draw_shots(split, "abc", 5, keys), draw_examples(split, 15, keys))
+        ]
+
+    whole = distinct(60)
+    for row in range(60):
+        for before, after in zip(draws(whole), draws(whole.subset(whole.rows != row)), strict=True):
+            assert before - after == before & {row} and len(after) == 15
 
 
 def test_impossible_draws_are_refused():

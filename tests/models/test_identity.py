@@ -1,5 +1,6 @@
 """A run never answers for other data than it was given."""
 
+import glob
 import os
 import shutil
 
@@ -60,7 +61,7 @@ def test_each_set_in_memory_has_a_default_folder_of_its_own(train, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     sets = [from_arrays(ARRAYS), changed("y_test", 0)]
     losses = [train(None, data)["test"]["loss"] for data in sets]
-    first, second = sorted((tmp_path / "runs").iterdir())
+    first, second = sorted(tmp_path.glob("runs/[!.]*"))
     assert losses[0] != losses[1] and second.name == f"{first.name}-2"
     shutil.rmtree(first)
     assert train(None, sets[1])["test"]["loss"] == losses[1] and not first.exists()
@@ -78,7 +79,7 @@ def test_a_folder_of_the_first_release_goes_on_with_one_hot_labels(train, tmp_pa
         del config["resolved"][name]
     path.write_text(to_json(config))
     assert train(None, from_arrays(one_hot))["test"] == first["test"]
-    assert os.listdir("runs") == [path.parent.name]
+    assert glob.glob("*", root_dir="runs") == [path.parent.name]
 
 
 @each_engine

@@ -89,6 +89,7 @@ CANNOT_MATTER = {
     "The noise and its price, and not the sum under it.": """
         epsilon noise_multiplier delta inverse_size_delta accountant noise_seed statistics_noise
         clipped_count_stddev simulated_clients_per_round threshold_noise_ratio trial_distribution
+        paper_delta total_epsilon benchmark
         max_participation min_separation bands buffers min_honest_clients corrupt_clients""",
     "How many sums there are, and over what share. Everyone takes part in the test's.": """
         total_rounds clients_per_round epochs batch_size max_queries max_answers""",
@@ -105,7 +106,7 @@ CANNOT_MATTER = {
     "Records that are made up or public.": """
         canaries public_data_path public_split public_validation""",
     "Repeats a run that is drawn. The statement says whether the repeats are charged.": """
-        tune_trials grid seeds shadow_models""",
+        tune_trials uncharged_tuning grid paper_grid seeds shadow_models""",
     "Scores and files, which are outside ε.": """
         output_dir seconds_per_checkpoint tensorboard rounds_per_eval epochs_per_eval
         eval_batch_size personalize_epochs personalize_learning_rate""",

@@ -19,6 +19,7 @@ from filmfed.centralized.methods import closed_form, whitened
 from filmfed.centralized.methods.descent import Descent
 from filmfed.centralized.probing import normalization
 from filmfed.centralized.probing.voting import ConfidentGnMax
+from filmfed.experiments import spending
 from filmfed.fl import closed_form as head
 from filmfed.fl.round import Round
 from filmfed.fl.simulation import Simulation
@@ -27,6 +28,7 @@ from filmfed.keys import key_of
 from filmfed.models.heads.means import Noisy
 from filmfed.models.private_sums import private_sum
 from filmfed.privacy.mechanisms.distributed import DistributedSkellam
+from filmfed.privacy.secret import Secret
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,6 +109,7 @@ def recording(releases):
     with contextlib.ExitStack() as stack:
         for owner, name, spy in [
             (PrivateMean, "release", federated_round),
+            (spending, "secret_of", lambda *_: Secret(0)),
             (Simulation, "rounds", rounds_of),
             (Round, "train", with_the_same_dropouts),
             (DistributedSkellam, "scale", lambda *_: 1000.0),  # It depends on the public count.

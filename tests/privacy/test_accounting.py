@@ -102,7 +102,7 @@ def test_no_type_of_number_makes_a_release_free():
 @pytest.mark.parametrize(("sampler", "expected"), [("poisson", 3.64), ("fixed", 20.1)])
 def test_the_true_epsilon_of_the_papers_cifar_100_run(sampler, expected):
     plan = make_plan(
-        PrivacySettings(noise_multiplier=5.266),
+        PrivacySettings(noise_multiplier=5.266, paper_delta=True),
         unit="user",
         mechanism=Gaussian(sampler),
         population=500,

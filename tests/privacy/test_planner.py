@@ -21,7 +21,7 @@ def printed(capsys, line):
 
 
 def test_a_population_gives_what_its_rate_and_default_delta_would():
-    by_rate = compute_budget(BudgetConfig(sampling_rate=0.05, steps=40, epsilon=4, delta=400**-1.1))
+    by_rate = compute_budget(BudgetConfig(sampling_rate=0.05, steps=40, epsilon=4, delta=1e-5))
     assert compute_budget(SMALL) == dataclasses.replace(
         by_rate, mechanism=by_rate.mechanism | {"population": 400, "sample_size": 20}
     )

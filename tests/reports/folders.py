@@ -11,6 +11,8 @@ import pandas as pd
 
 from filmfed.privacy.guarantee import Guarantee, Hypothetical
 from filmfed.reports import ReportConfig, write_report
+from filmfed.reports.pooling import pool
+from filmfed.reports.runs import read_runs
 
 
 def guarantee(epsilon, hypothetical=None, **fields):
@@ -42,13 +44,14 @@ def write_run(
     resolved=None,
     **flags,
 ):
-    flags = {"seed": 0, "model_type": "resnet18", "adaptation": "head", "epsilon": "inf"} | flags
+    usual = {"seed": 0, "model_type": "resnet18", "adaptation": "head", "dataset_name": "toy"}
+    flags = usual | {"epsilon": "inf"} | flags
     if privacy is None and flags["epsilon"] not in ("inf", None, math.inf):
         privacy = guarantee(flags["epsilon"] * 0.9999)
     facts = {
         "model_type": flags["model_type"],
         "image_size": 224,
-        "dataset": flags.get("dataset_name", "toy"),
+        "dataset": flags["dataset_name"] or "own data",
         "class_names": ["a", "b"],
         "multi_label": False,
         "population": 100,
@@ -121,12 +124,17 @@ def uploads(each, rounds=4, clients=10):
     return {"result": result, "rows": rows, "total_rounds": rounds}
 
 
+def pooled(root):
+    found = read_runs([str(root)])
+    return pool(found.runs, found.problems)
+
+
 class Report:
     """The report of everything under `root`, written beside it."""
 
-    def __init__(self, root):
+    def __init__(self, root, **flags):
         self.folder = root.with_name(f"{root.name}_report")
-        page = write_report(ReportConfig(runs=(str(root),), output_dir=str(self.folder)))
+        page = write_report(ReportConfig(runs=(str(root),), output_dir=str(self.folder), **flags))
         self.page = page.read_text(encoding="utf-8")
         self.figures = {path.stem: path.read_text() for path in self.folder.glob("figures/*")}
         self.tables = {}

@@ -4,11 +4,7 @@ import pytest
 
 from filmfed.reports.pooling import contenders, pool
 from filmfed.reports.runs import read_runs
-from tests.reports.folders import guarantee, write_run
-
-
-def pooled(root):
-    return pool(*read_runs([str(root)]))
+from tests.reports.folders import guarantee, pooled, write_run
 
 
 def test_seeds_pool_with_students_interval(tmp_path):
@@ -52,7 +48,8 @@ def test_a_pool_states_the_largest_epsilon_of_its_runs(tmp_path):
 def test_a_copied_or_linked_folder_counts_once(tmp_path):
     shutil.copytree(write_run(tmp_path / "a"), tmp_path / "b")
     (tmp_path / "loop").symlink_to(tmp_path)
-    runs, problems = read_runs([str(tmp_path), str(tmp_path / "a")])
+    found = read_runs([str(tmp_path), str(tmp_path / "a")])
+    runs, problems = found.runs, found.problems
     assert list(pool(runs, problems).seeds) == [1]
     assert list(problems) == [tmp_path / "b"]
 

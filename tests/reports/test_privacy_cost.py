@@ -23,7 +23,7 @@ def test_drops_are_measured_from_the_most_alike_run_without_privacy(root):
     assert report.column("privacy_cost_by_examples", "drop") == ["0.5", "0.1"]
     assert {"privacy_cost_by_class", "privacy_cost_by_examples"} <= set(report.figures)
     for table in ("privacy_cost", "users", "personalized", "calibration", "classes", "confusions"):
-        assert "outside ε" in report.shown(table)
+        assert "not the test data" in report.shown(table)
 
 
 def test_scores_by_user_and_class_are_those_stored(root):

@@ -1,10 +1,8 @@
 import pandas as pd
 import pytest
 
-from filmfed.reports.pooling import pool
 from filmfed.reports.published import comparison
-from filmfed.reports.runs import read_runs
-from tests.reports.folders import attack_result, guarantee, write_run
+from tests.reports.folders import attack_result, guarantee, pooled, write_run
 
 TABLE_5 = {
     "dataset_name": "cifar10",
@@ -16,7 +14,7 @@ TABLE_5 = {
 
 def beside(tmp_path, command, **flags):
     write_run(tmp_path / "run", command, **flags)
-    tables = comparison.parts(pool(*read_runs([str(tmp_path)])))
+    tables = comparison.parts(pooled(tmp_path))
     return pd.concat(table.frame for table in tables).to_dict("records")
 
 

@@ -95,7 +95,7 @@ def test_bad_folders_are_listed_with_their_cause_and_lose_nothing_else(root):
     write_run(root / "partial", result={"privacy": {"epsilon": 1}})
     failed = {"output_dir": "elsewhere/seed=1", "error": "Out of memory"}
     write_run(root / "sweep", "sweep", result={"runs": [failed]})
-    report = Report(root)
+    report = Report(root, owner_only=True)
     causes = {os.path.basename(row["folder"]): row["cause"] for row in report.tables["problems"]}
     expected = {
         "unfinished": "Unfinished",
@@ -112,6 +112,11 @@ def test_bad_folders_are_listed_with_their_cause_and_lose_nothing_else(root):
     assert causes.keys() == expected.keys()
     assert all(expected[name] in cause for name, cause in causes.items())
     assert report.column("results", "seeds") == ["2"]
+    assert (report.folder / "report.html").stat().st_mode & 0o077 == 0
+    # Some of these may be private runs, and a cause may name anything.
+    shared = Report(root)
+    assert set(shared.column("problems", "folder")) == set(expected)
+    assert str(root) not in shared.page and "Out of memory" not in shared.page
 
 
 def test_a_report_of_nothing_but_problems_still_lists_them(root):
@@ -155,7 +160,7 @@ def test_names_that_are_not_utf_8_are_shown_wherever_they_stand(root):
             resolved={"dataset": name},
         )
     (write_run(root / name / "unfinished") / "result.json").unlink()
-    report = Report(root)
+    report = Report(root, owner_only=True)
     assert report.column("results", "dataset") == report.column("labels", "label") == [r"caf\udce9"]
     for table, rows in (("problems", 2), ("runs", 1), ("audits", 1), ("corrections", 2)):
         assert ["caf�" in folder for folder in report.column(table, "folder")] == [True] * rows

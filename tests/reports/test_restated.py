@@ -44,7 +44,9 @@ PLAN = Plan(
 )
 def test_restated_epsilon_is_that_of_the_plan_that_ran(changes):
     plan = dataclasses.replace(PLAN, **changes)
-    restated = restate(Guarantee.from_dict(json.loads(to_json(plan.guarantee().to_dict()))))
+    stored = Guarantee.from_dict(json.loads(to_json(plan.guarantee().to_dict())))
+    restated = restate(stored)
+    assert restate(dataclasses.replace(stored, event=None)) == restated  # As before format 3.
     assert restated.rdp == pytest.approx(dataclasses.replace(plan, delta=1e-5).epsilon())
     assert plan.epsilon() < restated.pld < restated.rdp
 
@@ -75,7 +77,7 @@ def test_restated_epsilon_lies_in_the_ranges_of_tables_23_and_24():
     ],
 )
 def test_what_cannot_be_rebuilt_is_blank_with_a_reason(changes, reason):
-    restated = restate(dataclasses.replace(PLAN.guarantee(), **changes))
+    restated = restate(dataclasses.replace(PLAN.guarantee(), event=None, **changes))
     assert math.isnan(restated.rdp) and math.isnan(restated.pld)
     assert reason in restated.why_blank
 
@@ -84,9 +86,9 @@ def test_what_cannot_be_rebuilt_is_blank_with_a_reason(changes, reason):
 def test_a_run_of_the_first_release_is_restated(name):
     stored = json.loads((STORED / name / "result.json").read_text())["privacy"]
     guarantee = Guarantee.from_dict(stored)
-    assert restate(guarantee, True).pld >= 0.999 * guarantee.epsilon
+    assert restate(guarantee).pld >= 0.999 * guarantee.epsilon
     more = dataclasses.replace(guarantee, epsilon=guarantee.epsilon * 1.002)
-    assert restate(more, True).why_blank
+    assert restate(more).why_blank
 
 
 @pytest.mark.parametrize(
@@ -105,8 +107,10 @@ def test_figures_of_the_first_releases_accountants_are_recognised(
         delta=delta,
         accountant=accountant,
     )
-    guarantee = dataclasses.replace(plan.guarantee(), epsilon=stated)
-    assert not restate(guarantee, True).why_blank
-    assert restate(dataclasses.replace(guarantee, steps=steps * 9 // 10), True).why_blank
+    guarantee = dataclasses.replace(
+        plan.guarantee(), epsilon=stated, event=None, secure_noise=False
+    )
+    assert not restate(guarantee).why_blank
+    assert restate(dataclasses.replace(guarantee, steps=steps * 9 // 10)).why_blank
     if accountant == "pld":  # From today's grid, that figure would hide a further charge.
-        assert restate(guarantee).why_blank
+        assert restate(dataclasses.replace(guarantee, secure_noise=True)).why_blank

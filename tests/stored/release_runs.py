@@ -12,8 +12,9 @@ from unittest import mock
 import numpy as np
 
 from filmfed import models
-from filmfed.experiments.run_folder import RunFolder, folder_of
 from filmfed.flags import launcher
+from filmfed.runs.naming import folder_of
+from filmfed.runs.run_folder import RunFolder
 
 PIXELS = "--dataset_name=digits --model_type=pixels --image_size=8 --adaptation=head"
 RESNET = "--dataset_name=digits --random_weights --width=4 --image_size=8 --feature_block=1"

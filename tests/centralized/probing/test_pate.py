@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import numpy as np
@@ -9,11 +10,11 @@ from filmfed.centralized.probing.run import probe
 from filmfed.centralized.probing.teachers import Lessons, assigned
 from filmfed.centralized.probing.voting import NO_ANSWER, ConfidentGnMax
 from filmfed.errors import InputError
-from filmfed.experiments.checkpoints import load_arrays
 from filmfed.imagesets.dataset import ArrayImages, Split
 from filmfed.imagesets.vectors import ArrayVectors
 from filmfed.models.feeds.inputs import VectorInputs
 from filmfed.privacy.secret import Secret
+from filmfed.runs.checkpoints import load_arrays
 
 
 def aggregator(**changes):
@@ -117,6 +118,7 @@ def test_released_answers_are_kept_and_a_second_draw_is_charged(dataset, public_
 
     for name in ("result.json", checkpoint):
         (tmp_path / name).unlink()
+    config = dataclasses.replace(config, epsilon=13)
     assert probe(config, dataset)["privacy"]["epsilon"] > 1.3 * first["privacy"]["epsilon"]
 
 

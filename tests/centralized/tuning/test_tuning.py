@@ -22,7 +22,7 @@ def trials_run(monkeypatch):
 
 
 def test_the_papers_protocol_tunes_on_a_split_resumes_and_retrains_on_all(tmp_path, monkeypatch):
-    settings, data = {"noise_multiplier": 1, "tune_trials": 2}, blobs(12)
+    settings, data = {"noise_multiplier": 1, "tune_trials": 2, "uncharged_tuning": True}, blobs(12)
     unbroken = train(config_of(tmp_path / "a", **settings), data)
     seen = trials_run(monkeypatch)
     interrupt(monkeypatch, tuning, "_score", at_call=2)
@@ -62,7 +62,7 @@ def test_a_search_is_priced_by_the_distribution_that_it_draws_from(distribution,
     rng = np.random.default_rng(0)
     counts = np.array([Search(20, distribution).draw_count(rng) for _ in range(10_000)])
     chance_of_one = {"logarithmic": 0.219, "geometric": 0.05}[distribution]
-    assert epsilon_of(Search(20, distribution).event(trial), 1e-5, "rdp") == pytest.approx(
+    assert epsilon_of(Search(20, distribution).event(trial.event()), 1e-5, "rdp") == pytest.approx(
         epsilon, abs=0.01
     )
     assert counts.mean() == pytest.approx(20, rel=0.05)
@@ -91,7 +91,7 @@ def test_a_charged_search_writes_the_winner_alone_and_keeps_its_count(tmp_path, 
     assert result["tuning"]["settings"]["learning_rate"] == winner.config.learning_rate
     np.testing.assert_array_equal(flat(stored_weights(tmp_path)), flat(winner.weights()))
     assert privacy["tuning_charged"] and privacy["accountant"] == "rdp"
-    spent = epsilon_of(Search(3, "geometric").event(winner.plan), privacy["delta"], "rdp")
+    spent = epsilon_of(Search(3, "geometric").event(winner.plan.event()), privacy["delta"], "rdp")
     assert winner.plan.epsilon() < 3 < 3.96 < privacy["epsilon"] == spent <= 4
     assert result["examples_per_second"] is result["peak_rss_mb"] is None
     assert "seconds" not in (tmp_path / "metrics.csv").read_text()

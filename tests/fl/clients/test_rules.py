@@ -106,13 +106,14 @@ def test_scaffold_is_exact_after_a_kill_between_its_two_files(tmp_path, monkeypa
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(ClientStates, "commit", dying)
         fl.train(small.config(tmp_path / "cut", **settings), small.vectors())
+    states = tmp_path / "cut" / "checkpoints" / "client_states.sqlite"
+    assert stat.S_IMODE(states.stat().st_mode) == 0o600
     step, indices = Round.step, []
     monkeypatch.setattr(Round, "step", lambda self, i: indices.append(i) or step(self, i))
     fl.train(small.config(tmp_path / "cut", **settings), small.vectors())
     assert indices == [2, 3, 4]
     small.assert_same(small.weights_of(tmp_path / "cut"), small.weights_of(tmp_path / "whole"))
-    states = tmp_path / "cut" / "checkpoints" / "client_states.sqlite"
-    assert stat.S_IMODE(states.stat().st_mode) == 0o600
+    assert not states.exists()
 
 
 def test_the_store_holds_a_hundred_thousand_clients_and_forgets_what_was_replaced(tmp_path):

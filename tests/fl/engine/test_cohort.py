@@ -36,7 +36,7 @@ def test_batched_clients_equal_clients_trained_one_at_a_time(settings):
 
 
 def test_multi_label_clients_train_alike_in_any_physical_batch():
-    arrays = small.vector_arrays()
+    arrays = small.vector_arrays() | {"class_names": np.arange(4)}
     for split in ("train", "val", "test"):
         arrays[f"y_{split}"] = (arrays[f"x_{split}"][:, :4] > 1).astype("u1")
     bench = Bench(from_arrays(arrays), client_clipnorm=0.2)

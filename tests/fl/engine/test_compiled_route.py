@@ -46,7 +46,7 @@ def test_clients_in_the_table_equal_clients_trained_one_at_a_time(settings):
 @pytest.mark.parametrize("at_once", [True, False], ids=["own mechanism", "any aggregator"])
 def test_a_cohort_larger_than_the_table_trains_in_waves(monkeypatch, at_once):
     monkeypatch.setattr(table_trainer, "_NUMBERS_IN_A_TABLE", 3 * 7 * 4)
-    arrays = small.vector_arrays()
+    arrays = small.vector_arrays() | {"class_names": np.arange(4)}
     for split in ("train", "val", "test"):
         arrays[f"y_{split}"] = (arrays[f"x_{split}"][:, :4] > 1).astype("u1")
     arrays["x_train"][:5] = 3e38  # The first client diverges, and its row is used again.

@@ -10,14 +10,13 @@ import numpy as np
 import pytest
 
 from filmfed import InputError, fl
-from filmfed.backend import tf
-from filmfed.experiments.naming import folder_of
 from filmfed.fl.parts import Parts
 from filmfed.fl.planning import auto
 from filmfed.flags import launcher
 from filmfed.imagesets import from_arrays
 from filmfed.models.heads import choice
 from filmfed.reports.runs import read_runs
+from filmfed.runs.naming import folder_of
 from tests.fl import small
 
 CROWD = [3] * 60
@@ -49,7 +48,7 @@ def test_it_says_what_it_chose_scores_held_out_users_and_keeps_its_choice(
     assert 7.92 <= result["privacy"]["epsilon"] <= 8
     stored = json.loads((tmp_path / "config.json").read_text())
     assert (stored["algorithm"], stored["adaptation"]) == ("auto", None)
-    (run,), _ = read_runs([str(tmp_path)])
+    (run,) = read_runs([str(tmp_path)]).runs
     assert (run.settings["algorithm"], run.settings["adaptation"]) == ("closed_form", "head")
 
     monkeypatch.setattr(choice, "TEST_FRACTION", 0.5)
@@ -110,7 +109,7 @@ def test_other_given_flags_win_too():
 def test_film_needs_little_noise_and_a_gpu(monkeypatch):
     images = from_arrays(small.image_arrays(CROWD))
     assert chosen(images, epsilon=math.inf, **small.TINY_RESNET).adaptation == "head"
-    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [kind])
+    monkeypatch.setattr("filmfed.models.runtime.gpus.usable_gpus", lambda: {"GPU:0": None})
     assert chosen(images, epsilon=math.inf, **small.TINY_RESNET).adaptation == "film"
     assert chosen(images, epsilon=1, **small.TINY_RESNET).adaptation == "head"
     assert chosen(epsilon=math.inf).adaptation == "head"

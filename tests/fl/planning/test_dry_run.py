@@ -26,13 +26,15 @@ def contents(folder):
 def test_it_states_what_the_run_will_and_what_its_extension_will(tmp_path, recipe):
     folder = tmp_path / "runs" / "run"
     config = small.config(folder, epsilon=4, accountant="rdp", **recipe)
-    for rounds, left in ((3, 3), (5, 2)):
-        config, before = dataclasses.replace(config, total_rounds=rounds), contents(tmp_path)
+    for rounds, left, epsilon in ((3, 3, 4), (5, 2, 6)):
+        config = dataclasses.replace(config, total_rounds=rounds, epsilon=epsilon)
+        before = contents(tmp_path)
         forecast = fl.dry_run(config, small.vectors())
         assert contents(tmp_path) == before and folder.parent.exists() == (rounds == 5)
         result = fl.train(config, small.vectors())
         stated = Guarantee.from_dict(result["privacy"])
         assert dataclasses.replace(forecast.privacy, notes=stated.notes) == stated
+        assert forecast.account.epsilon == result["account"]["epsilon"]
         assert forecast.rounds_left == left and forecast.seconds_per_round > 0
         assert forecast.bytes_up_per_client == result["communication"]["bytes_up_per_client"]
     assert forecast.noise_state_bytes == (2 * 8 * 21 if "client_rule" in recipe else 0)

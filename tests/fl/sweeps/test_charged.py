@@ -9,7 +9,6 @@ import pytest
 from dp_accounting.dp_event import RepeatAndSelectDpEvent
 
 from filmfed import InputError, fl
-from filmfed.experiments.summaries.model_card import model_card
 from filmfed.fl.parts import Parts
 from filmfed.fl.sweeps.charged import ChargedSweep
 from filmfed.fl.training import load_simulation
@@ -45,16 +44,17 @@ def test_the_whole_search_costs_the_budget_and_only_the_winner_is_kept(tmp_path,
     assert 5.99 < epsilon <= privacy["epsilon"] <= 6 and privacy["tuning_charged"]
     assert set(result["tuning"]["settings"]) == {"server_learning_rate", "client_learning_rate"}
     assert len(result.history) == 1 and "seconds" not in result.history
-    assert [path.name for path in tmp_path.iterdir() if path.is_dir()] == ["checkpoints"]
-    assert "Tuning is charged" in model_card(tmp_path)
-    (run,), problems = read_runs([str(tmp_path)])
-    assert run.guarantee.tuning_charged and not problems
+    assert {path.name for path in tmp_path.iterdir() if path.is_dir()} == {"checkpoints", "release"}
+    assert "ε covers a geometric number" in (tmp_path / "model_card.md").read_text("utf-8")
+    found = read_runs([str(tmp_path)])
+    assert found.runs[0].guarantee.tuning_charged and not found.problems
 
     assert fl.sweep(config, small.vectors()) == result
     with pytest.raises(InputError, match="grid changed"):
         fl.sweep(dataclasses.replace(config, grid=("l2_norm_clip=1,2",)), small.vectors())
     for path in (tmp_path / "result.json", max(tmp_path.glob("checkpoints/step-*"))):
         path.unlink()
+    config = dataclasses.replace(config, epsilon=11)
     assert fl.sweep(config, small.vectors())["privacy"]["epsilon"] > 8
 
 

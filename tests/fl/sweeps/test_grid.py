@@ -40,7 +40,9 @@ def test_the_papers_grid_chooses_on_validation_in_two_stages(tmp_path, data_path
         return {"validation": {"accuracy": score}, "test": {"accuracy": -score}, "privacy": None}
 
     monkeypatch.setattr(grid, "run_with", train)
-    result = fl.sweep(sweep_config(tmp_path, data_path, epsilon=8, seeds=2))
+    plain = fl.sweep(sweep_config(tmp_path / "plain", data_path, epsilon=8, seeds=2))
+    assert [run["settings"].get("epsilon") for run in plain["runs"]] == [None] * 18
+    result = fl.sweep(sweep_config(tmp_path, data_path, epsilon=8, seeds=2, paper_grid=True))
     assert [run["settings"].get("epsilon") for run in result["runs"]] == ["inf"] * 18 + [None] * 24
     assert result["best"]["settings"] == {
         "server_learning_rate": 0.25,

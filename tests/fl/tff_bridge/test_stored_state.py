@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from filmfed.experiments.checkpoints import Checkpoints
 from filmfed.fl.tff_bridge.stored_state import migrated
 from filmfed.privacy import Release
 from filmfed.privacy.mechanisms.tree import Tree
 from filmfed.privacy.secret import Secret
+from filmfed.runs.checkpoints import Checkpoints
 from tests.test_stored_formats import STORED
 
 OLD = "aggregator/query_state/numerator_state/"

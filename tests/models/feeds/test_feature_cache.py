@@ -109,3 +109,12 @@ def test_one_image_whose_features_are_not_finite_counts_as_zero(monkeypatch, cap
     found = task.features(data.train).read(np.arange(18))
     assert np.isfinite(found).all() and list(np.flatnonzero(~found.any(1))) == [3]
     assert "1 images have NaN" in capsys.readouterr().err
+
+
+def test_a_cache_that_is_cleared_while_a_run_fills_it_stops_the_run(tmp_path):
+    cache, rows = RowCache(tmp_path / "features" / "file", (2,)), np.arange(4)
+    cache.write(rows[:2], np.ones((2, 2)))
+    cache.path.unlink()
+    cache.write(rows[2:], np.ones((2, 2)))
+    with pytest.raises(InputError, match="deleted or changed while this run used it"):
+        cache.read(rows)

@@ -61,6 +61,7 @@ def test_refinement_gives_a_better_and_calibrated_head_at_one_epsilon(
 ):
     def run(steps):
         settings = {method: "closed_form", "adaptation": "head", "epsilon": 8, "noise_seed": 0}
+        settings["paper_delta"] = method == "algorithm"
         chosen = config(refinement_steps=steps, output_dir=tmp_path / str(steps), **settings)
         return train(chosen, overlapping_classes())
 

@@ -17,12 +17,12 @@ from filmfed.backend import tf
 from filmfed.centralized.attacks.shadow_models import ShadowModels
 from filmfed.centralized.probing.voting import ConfidentGnMax
 from filmfed.centralized.tuning.charged import ChargedSearch
-from filmfed.experiments.run_folder import RunFolder
 from filmfed.imagesets import from_arrays
 from filmfed.privacy.mechanisms import queries
 from filmfed.privacy.mechanisms.gaussian import Gaussian
 from filmfed.privacy.mechanisms.settings import MECHANISMS as TABLE
 from filmfed.privacy.secret import Secret
+from filmfed.runs.run_folder import RunFolder
 from tests.centralized.small import interrupt
 from tests.fl import small
 
@@ -152,7 +152,7 @@ def test_noise_is_fresh_across_runs_and_resumes(name, tmp_path, monkeypatch):
 def test_clients_that_drop_out_take_their_noise_with_them(name, tmp_path):
     least = {"min_honest_clients": 7} if name == "distributed" else {}
     with spying() as releases:
-        privacy = run(name, tmp_path, client_dropout=0.4, total_rounds=8, noise_seed=0, **least)
+        privacy = run(name, tmp_path, client_dropout=0.3, total_rounds=12, noise_seed=0, **least)
     answered = np.array([int(row["clients"]) for row in small.rows_of(tmp_path)])
     noise = privacy["noise_multiplier"]
     if least:

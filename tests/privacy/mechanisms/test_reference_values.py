@@ -28,7 +28,7 @@ def reference(shared):
 
 def budget(users, per_round, rounds, epsilon, **settings):
     sizes = {"population": users, "clients_per_round": per_round, "total_rounds": rounds}
-    return compute_budget(BudgetConfig(epsilon=epsilon, **sizes, **settings))
+    return compute_budget(BudgetConfig(epsilon=epsilon, paper_delta=True, **sizes, **settings))
 
 
 def figures(column, rounds, separation, participations):

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from filmfed import InputError, centralized, fl
-from filmfed.experiments.checkpoints import load_arrays
-from filmfed.experiments.run_folder import RunFolder
 from filmfed.privacy.mechanisms.distributed import DistributedSkellam
 from filmfed.privacy.mechanisms.settings import MECHANISMS
 from filmfed.privacy.secret import Secret
+from filmfed.runs.checkpoints import load_arrays
+from filmfed.runs.run_folder import RunFolder
 from tests.centralized import small as central
 from tests.fl import small
 

@@ -30,6 +30,11 @@ class Ledger:
         """What to charge once the run is at `step`."""
         return [*self.closed, step - self.start]
 
+    def segments_if_restarted(self, step: int, released: int, steps: int) -> list[int]:
+        """What a run of `steps` will be charged, if it goes back to `step` from `released`."""
+        lost = [released - self.start] if released > self.start else []
+        return [*self.closed, *lost, steps - step]
+
     def release(self, step: int) -> None:
         if step > self.released:
             self.released = step

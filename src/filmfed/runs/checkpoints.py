@@ -21,13 +21,13 @@ def _checksum(arrays: Mapping[str, np.ndarray], notes: str) -> str:
 
 
 def save_arrays(
-    path: Path, arrays: Mapping[str, Any], notes: Any = None, *, owner_only: bool = False
+    path: Path, arrays: Mapping[str, Any], notes: Any = None, *, shared: bool = False
 ) -> None:
     """Writes arrays, with anything that JSON holds as `notes`."""
     tensors = {name: np.asarray(value, order="C") for name, value in arrays.items()}
     text = json.dumps(plain(notes))
     metadata = {"notes": text, "checksum": _checksum(tensors, text)}
-    write_atomically(path, safetensors.numpy.save(tensors, metadata), owner_only=owner_only)
+    write_atomically(path, safetensors.numpy.save(tensors, metadata), shared=shared)
 
 
 def load_arrays(path: Path) -> tuple[Arrays, Any]:
@@ -42,6 +42,15 @@ def load_arrays(path: Path) -> tuple[Arrays, Any]:
     return arrays, json.loads(metadata["notes"])
 
 
+def holds_arrays(path: Path, arrays: Arrays, notes: Any) -> bool:
+    """Whether the file is whole, and has just these. Saving them again may give other bytes."""
+    try:
+        found, found_notes = load_arrays(path)
+    except InputError:
+        return False
+    return found_notes == notes and _checksum(found, "") == _checksum(arrays, "")
+
+
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     """The state after `step` steps.
@@ -50,8 +59,8 @@ class Checkpoint:
       step: Steps done.
       arrays: The state.
       rows: Every row of metrics so far.
-      secrets: State that would reveal noise. It goes to an owner-only file of its own, and is
-        gone once the run has finished.
+      secrets: State that would reveal noise. It goes to a file of its own, which is deleted
+        when the run ends.
     """
 
     step: int
@@ -63,6 +72,7 @@ class Checkpoint:
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self.client_states = folder / "client_states.sqlite"
 
     def _path(self, step: int, kind: str = "step") -> Path:
         return self._folder / f"{kind}-{step:08d}.safetensors"
@@ -73,9 +83,9 @@ class Checkpoints:
         return sorted((int(path.stem.rpartition("-")[2]) for path in files), reverse=True)
 
     def save(self, checkpoint: Checkpoint) -> None:
-        self._folder.mkdir(exist_ok=True)
+        self._folder.mkdir(mode=0o700, exist_ok=True)
         if checkpoint.secrets:
-            save_arrays(self._path(checkpoint.step, "secret"), checkpoint.secrets, owner_only=True)
+            save_arrays(self._path(checkpoint.step, "secret"), checkpoint.secrets)
         save_arrays(self._path(checkpoint.step), checkpoint.arrays, checkpoint.rows)
         for step in self.steps()[2:]:
             self._path(step).unlink()
@@ -87,6 +97,16 @@ class Checkpoints:
         secrets = load_arrays(self._path(step, "secret"))[0] if has_secrets else {}
         return Checkpoint(step, arrays, rows, secrets)
 
+    def newest_whole(self) -> tuple[Checkpoint | None, dict[int, InputError]]:
+        """Returns the checkpoint to go on from, and what is wrong with each newer one."""
+        damaged: dict[int, InputError] = {}
+        for step in self.steps():
+            try:
+                return self.load(step), damaged
+            except InputError as error:
+                damaged[step] = error
+        return None, damaged
+
     def set_aside(self, step: int) -> None:
         self._path(step).replace(self._path(step, "damaged"))
 
@@ -94,3 +114,9 @@ class Checkpoints:
         for step in self.steps("secret"):
             if step != but:
                 self._path(step, "secret").unlink()
+
+    def forget_unnoised(self) -> None:
+        """Deletes what only an unfinished run needs, and what shows data or noise exactly."""
+        self.forget_secrets()
+        self.client_states.unlink(missing_ok=True)
+        self._path(0).unlink(missing_ok=True)  # Its time would show how long a search took.

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filmfed.experiments.run_folder import METRICS
+from filmfed.runs.stored import METRICS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,17 +17,22 @@ class Result(dict[str, Any]):
 
     Args:
       contents: Of `result.json`.
-      runs: The folder of each run, with the settings that tell it from the others.
+      folder: Where that file is.
+      runs: Of a sweep, each run's folder, with the settings that tell it from the others.
     """
 
     def __init__(
-        self, contents: Mapping[str, Any], runs: Sequence[tuple[Path, Mapping[str, Any]]] = ()
+        self,
+        contents: Mapping[str, Any],
+        folder: Path,
+        runs: Sequence[tuple[Path, Mapping[str, Any]]] = (),
     ) -> None:
         super().__init__(contents)
+        self.folder = folder
         self._tables = [
-            ((folder / METRICS).read_bytes(), settings)
-            for folder, settings in runs
-            if (folder / METRICS).exists()
+            ((path / METRICS).read_bytes(), settings)
+            for path, settings in runs or [(folder, {})]
+            if (path / METRICS).exists()
         ]
 
     @functools.cached_property

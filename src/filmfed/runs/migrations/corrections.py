@@ -1,37 +1,25 @@
-"""What a run's history means for its ε: it was extended, or filmfed 1.0.0 began it.
-
-docs/corrections.md explains each sentence.
-"""
+"""What is known to be wrong with the ε that earlier releases stated. CHANGELOG.md explains each."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
-HEADLINE = "filmfed 1.0.0 began this run, and its ε may not hold (see docs/corrections.md):"
-EXTENDED = "This run was extended"
+HEADLINE = "filmfed 1.0.0 began this run, and its ε may not hold (see CHANGELOG.md):"
+_TUNED_ON_PRIVATE_USERS = (
+    "Its ε is false for the users that --validation_clients held out, who chose the best trial "
+    "without noise (see CHANGELOG.md)."
+)
 _SAMPLED_IMAGES = 4096  # Of public data, for the check of overlap.
 _ARRAYS, _MANIFESTS = (".npz", ".npy"), (".csv", ".tsv", ".txt")
 
 Stored = Mapping[str, Any]
 
 
-def is_from_first_release(config: Stored) -> bool:
-    """That release wrote no history, and drops it from any folder that it opens."""
-    return bool(config.get("history", {}).get("first_release", True))
-
-
-def extensions(config: Stored) -> list[str]:
-    """A length that depends on results is covered only by the ε of its limit (a privacy filter)."""
-    return [
-        f"{EXTENDED} from --{name}={length}. Its ε holds if you would have gone no further, "
-        "whatever the run had shown. Otherwise state the ε of the most steps you would have run."
-        for name, length in config["history"]["extended_from"].items()
-    ]
-
-
 def corrections(config: Stored, privacy: Stored | None) -> list[str]:
     """Sentences for a run's `config.json`, and its result's `privacy` if it has one yet."""
-    if not is_from_first_release(config):
+    if config.get("public_validation") and config.get("validation_clients"):
+        return [_TUNED_ON_PRIVATE_USERS]
+    if not config["history"]["first_release"]:
         return []
     if config["command"] == "pretrain":
         return list(_of_pretraining(config))
@@ -52,7 +40,7 @@ def _of_pretraining(config: Stored) -> Iterator[str]:
     if from_a_set and (config["resolved"].get("population") or 0) > _SAMPLED_IMAGES:
         yield (
             "filmfed 1.0.0 began this extractor, which may record only a sample of its images. "
-            "A private run on it may miss private images among them (see docs/corrections.md)."
+            "A private run on it may miss private images among them (see CHANGELOG.md)."
         )
 
 
@@ -62,7 +50,7 @@ def _of_accounting(config: Stored, privacy: Stored | None) -> Iterator[str]:
     if privacy["epsilon"] == 0:
         yield "Its ε of 0 may be an error of rounding. Price it again with `budget`."
     is_fixed = privacy["steps"] < 2 or config["command"] == "attack" or config.get("tune_trials")
-    if is_fixed or config.get("history", {}).get("extended_from"):
+    if is_fixed or config["history"]["extended_from"]:
         return
     aimed = float((privacy["hypothetical"] or privacy)["epsilon"])
     if config.get("epsilon") is None or aimed > float(config["epsilon"]) * 1.001:

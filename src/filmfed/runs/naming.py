@@ -8,8 +8,9 @@ import itertools
 from collections.abc import Mapping
 from pathlib import Path
 
-from filmfed.experiments.settings import RunSettings
-from filmfed.files import digest, read_json
+from filmfed.runs.settings import RunSettings
+from filmfed.files import digest
+from filmfed.runs.stored import read_config
 
 # The settings of the first release. Never add to them: a later one counts only where it is set.
 _ALWAYS_HASHED = """
@@ -48,14 +49,14 @@ def folder_of(settings: RunSettings, command: str, parts: Mapping[str, str] | No
         return Path(settings.output_dir).expanduser()
     recorded = settings.recorded()
     always = set(_ALWAYS_HASHED.split()).difference(_ADDED_LATER.get(command, ()))
-    defaults = {field.name: field.default for field in dataclasses.fields(settings)}
-    names = [
-        name
-        for name in binding(settings)
-        if name in always
-        or getattr(settings, name) != defaults[name]
-        or (settings.is_automatic and settings.is_given(name))
-    ]
+    fields = {field.name: field for field in dataclasses.fields(settings)}
+
+    def is_set(name: str) -> bool:
+        is_given = settings.is_automatic and settings.is_given(name)
+        return is_given or getattr(settings, name) != fields[name].default
+
+    naming = [name for name in binding(settings) if fields[name].metadata["names_folder"]]
+    names = [name for name in naming if name in always or is_set(name)]
     values = sorted((name, recorded.get(name)) for name in [*names, "data_path"])
     identity = digest(values + sorted((parts or {}).items()))
     return Path("runs") / f"{command}-{identity[:8]}"
@@ -67,7 +68,7 @@ def folder_for_data(default: Path, data: str) -> Path:
     The names are numbered, since a digest in them could show whether someone is in the data.
     """
     configs = default.parent.glob(f"{default.name}*/config.json")
-    owners = {path.parent: read_json(path).get("history", {}).get("given_data") for path in configs}
+    owners = {path.parent: read_config(path.parent)["history"]["given_data"] for path in configs}
     if own := [folder for folder, owner in owners.items() if owner == data]:
         return min(own)
     if not owners.get(default):  # A folder from before this was recorded checks its data itself.

@@ -1,6 +1,5 @@
 import dataclasses
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -8,8 +7,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from filmfed import InputError
-from filmfed.experiments.summaries.model_card import model_card
 from filmfed.flags import launcher
+from filmfed.runs.model_card import model_card
+from filmfed.runs.release import Release
 
 STORED = Path(__file__).parents[1] / "stored" / "format_1"
 
@@ -26,65 +26,66 @@ def arguments_of(card, folder):
     return printed.stdout.decode().split("\0")[:-1]
 
 
-def changed_copy(folder, resolved=(), **flags):
-    shutil.copytree(STORED / "finished" / "film", folder)
-    config = json.loads((folder / "config.json").read_text())
-    config["resolved"].update(resolved)
-    (folder / "config.json").write_text(json.dumps(config | flags))
-    return folder
+def card_of(folder):
+    return model_card(Release.read(folder))
+
+
+def changed_card(model=(), **flags):
+    release = Release.read(STORED / "finished" / "film")
+    release.model.update(model)
+    release.run["flags"].update(flags)
+    return model_card(release)
 
 
 def test_a_card_has_the_data_the_model_the_guarantee_and_its_limits():
-    card = model_card(STORED / "finished" / "film")
+    card = card_of(STORED / "finished" / "film")
     assert "`digits` - Trained on: 40 users - The users are made up" in section(card, "Data")
     assert "`resnet18`, from random weights" in section(card, "Model")
     assert "Test accuracy: 10.3%" in section(card, "Scores")
     guarantee = section(card, "Privacy guarantee")
     assert "ε = 8 at δ = 0.0172876, for each user" in guarantee and "may not hold" in guarantee
-    assert "validation and test scores" in section(card, "What lies outside the guarantee")
+    assert "zero-out adjacency" in guarantee and "does not cover any test or" in guarantee
 
 
 def test_a_card_without_privacy_claims_none():
-    card = model_card(STORED / "finished" / "film_noiseless")
+    card = card_of(STORED / "finished" / "film_noiseless")
     assert "NOT private" in card and "ε" not in card
 
 
-@pytest.mark.parametrize("name", ["film", "film_noiseless", "dp_sgd", "pate", "pretrain"])
+@pytest.mark.parametrize(
+    "name", ["film", "film_noiseless", "dp_sgd", "../../format_2/finished/auto"]
+)
 def test_the_command_gives_the_runs_own_settings(name, tmp_path):
     folder = STORED / "finished" / name
-    command, *flags = arguments_of(model_card(folder), tmp_path)
+    command, *flags = arguments_of(card_of(folder), tmp_path)
     config = launcher.command(command).parse(flags)[0]
     stored = json.loads((folder / "config.json").read_text())
-    assert command == stored["command"] and config.output_dir != stored["output_dir"]
-    assert config == dataclasses.replace(config.from_recorded(stored), output_dir=config.output_dir)
+    assert command == stored["command"] and config.output_dir is None
+    chosen = stored | stored["resolved"].get("auto", {})
+    assert config == dataclasses.replace(config.from_recorded(chosen), output_dir=None)
 
 
 @pytest.mark.parametrize(
     "text", ["it's $(touch x) `y` *a* <b>[c](d)", "```", " a ", "a\n```\n# b <i>", "`数"]
 )
 def test_users_text_stays_text(text, tmp_path):
-    resolved = {"class_names": [text, "b"]}
-    card = model_card(
-        changed_copy(tmp_path / "<u> #1", resolved, data_path=text, dataset_name=None)
-    )
-    assert f"--data_path={text}" in arguments_of(card, tmp_path)
+    card = changed_card({"class_names": [text, "b"]}, dataset_name=text)
+    assert f"--dataset_name={text}" in arguments_of(card, tmp_path)
     assert not (tmp_path / "x").exists()
     tokens = MarkdownIt().parse(card)
     inline = [child for token in tokens for child in token.children or ()]
     assert {child.type for child in inline} == {"text", "code_inline"}
     assert [child.content for child in inline].count(text.replace("\n", "\\n")) == 2
-    assert sum(token.type == "heading_open" for token in tokens) == 7
+    assert sum(token.type == "heading_open" for token in tokens) == 6
 
 
 def test_the_noise_seed_is_left_out_even_if_the_folder_holds_it(tmp_path):
-    card = model_card(changed_copy(tmp_path / "run", noise_seed=271828))
+    card = changed_card(noise_seed=271828)
     assert "271828" not in card and "is left out" in card
     assert not any("noise_seed" in word for word in arguments_of(card, tmp_path))
 
 
-@pytest.mark.parametrize(
-    ("folder", "cause"), [("half_done/film", "no finished run"), ("finished/sweep", "is a sweep")]
-)
-def test_a_folder_without_a_model_is_refused(folder, cause):
-    with pytest.raises(InputError, match=cause):
-        model_card(STORED / folder)
+@pytest.mark.parametrize("folder", ["half_done/film", "finished/sweep"])
+def test_a_folder_without_a_model_is_refused(folder):
+    with pytest.raises(InputError, match="not a finished run"):
+        card_of(STORED / folder)

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from filmfed.experiments.corrections import HEADLINE, corrections
-from filmfed.experiments.run_folder import open_run, read_result
-from filmfed.experiments.settings import RunSettings
 from filmfed.flags import launcher
 from filmfed.privacy import BudgetConfig, compute_budget
+from filmfed.runs.disclosure import DataFacts
+from filmfed.runs.migrations.corrections import HEADLINE, corrections
+from filmfed.runs.run_folder import open_run
+from filmfed.runs.settings import RunSettings
+from filmfed.runs.stored import read_config, read_result
 from filmfed.settings import setting
 from tests.reports.folders import Report
 from tests.stored import release_runs
@@ -34,7 +36,7 @@ def cases_in(text):
 
 
 def stored(name, file):
-    return json.loads((STORED / "finished" / name / f"{file}.json").read_text())
+    return {"config": read_config, "result": read_result}[file](STORED / "finished" / name)
 
 
 OWN = {"dataset_name": None}
@@ -86,7 +88,7 @@ def test_a_report_warns_of_each_private_run_of_the_first_release(tmp_path, capsy
     assert all("May not hold" in text for text in report.column("guarantees", "warning"))
     assert all(HEADLINE in text for text in report.column("statements", "statement"))
     assert not any(report.column("guarantees", "why_blank"))
-    assert "Warning: filmfed 1.0.0 began" in capsys.readouterr().err
+    assert "Warning: An earlier release began" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -118,7 +120,7 @@ class Toy(RunSettings):
 
 def notes_after(folder, epochs, *, finishes=True):
     with open_run(Toy(output_dir=str(folder), epochs=epochs), "train", ["epochs"]) as run:
-        run.begin()
+        run.begin(run.next_config(DataFacts(is_public=True, keys=())))
         if not finishes:
             return None
         budget = BudgetConfig(noise_multiplier=1, steps=epochs, delta=1e-5)

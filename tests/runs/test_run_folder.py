@@ -12,14 +12,16 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as np_st
 
 from filmfed import InputError
-from filmfed.experiments.checkpoints import load_arrays, save_arrays
 from filmfed.experiments.grid import config_at, grid_points
 from filmfed.experiments.loop import run_steps
-from filmfed.experiments.run_folder import open_run
-from filmfed.experiments.settings import RunSettings
 from filmfed.files import to_json
 from filmfed.fl import FederatedConfig
+from filmfed.runs.checkpoints import load_arrays, save_arrays
+from filmfed.runs.disclosure import DataFacts
+from filmfed.runs.run_folder import open_run
+from filmfed.runs.settings import RunSettings
 
+NO_DATA = DataFacts(is_public=True, keys=())
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=30)
 
 
@@ -43,7 +45,7 @@ def count_to_five(folder, counter=None, interval=0):
     with open_run(
         RunSettings(output_dir=str(folder), seconds_per_checkpoint=interval), "count"
     ) as run:
-        run.begin()
+        run.begin(run.next_config(NO_DATA))
         rows = run_steps(run, counter or Counter(), 5, "step")
         return [row["total"] for row in rows], run.ledger.segments(5)
 
@@ -91,7 +93,7 @@ def test_a_folder_refuses_other_settings_commands_processes_and_newer_formats(tm
             pass
 
     with open_run(first, "count") as run:
-        run.begin()
+        run.begin(run.next_config(NO_DATA))
         refused("Another process")
     refused("--seed was 0 and is now 1", dataclasses.replace(first, seed=1))
     refused("holds a run of `count`", command="other")

@@ -1,0 +1,1 @@
+"""Run folders, what may leave them, and accounts across runs. Nothing here is public."""

@@ -1,0 +1,300 @@
+"""A run's folder: its settings, checkpoints, metrics and result."""
+
+import contextlib
+import csv
+import dataclasses
+import io
+import os
+import platform
+import resource
+import sys
+import time
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+import filmfed
+from filmfed.console import log
+from filmfed.errors import InputError
+from filmfed.files import PARTIAL_SUFFIX, locked, plain, read_json, to_json, write_atomically
+from filmfed.runs import migrations
+from filmfed.runs.checkpoints import Checkpoint, Checkpoints, load_arrays
+from filmfed.runs.disclosure import DataFacts
+from filmfed.runs.ledger import Ledger
+from filmfed.runs.migrations.corrections import corrections
+from filmfed.runs.naming import binding, folder_for_data, folder_of
+from filmfed.runs.permissions import keep_to_owner, own_entries
+from filmfed.runs.settings import RunSettings
+from filmfed.runs.stored import (
+    CONFIG,
+    LEDGER,
+    METRICS,
+    RESULT,
+    WEIGHTS,
+    has_results,
+    holds_many_runs,
+    read_config,
+    read_result,
+)
+from filmfed.versions import version_of
+
+_Settings = TypeVar("_Settings", bound=RunSettings)
+
+EXTENDED = "This run was extended"
+_LIBRARIES = ("tensorflow", "tensorflow-privacy", "dp-accounting", "numpy")
+
+
+def peak_rss_mb() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak >> (20 if sys.platform == "darwin" else 10)
+
+
+class RunFolder:
+    """Get one from `open_run`.
+
+    Attributes:
+      path: The folder.
+      resolved: What the run worked out from its settings and data when it first began.
+      config: `config.json`, as it is stored now. Empty in a new folder.
+      raised: The earlier value of each setting that this command has raised.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        command: str,
+        settings: RunSettings,
+        parts: Mapping[str, str],
+        data: str | None,
+    ) -> None:
+        self.path, self.settings, self._command, self._parts = path, settings, command, dict(parts)
+        self.checkpoints = Checkpoints(path / "checkpoints")
+        self.ledger = Ledger.open(path / LEDGER)
+        self.config = read_config(path) if (path / CONFIG).exists() else {}
+        # A run that failed before its first result may begin anew, on mended data.
+        self._has_results = bool(self.config) and has_results(path)
+        self.resolved: dict[str, Any] = self.config["resolved"] if self._has_results else {}
+        new = {"first_release": False, "extended_from": {}, "given_data": None}
+        self._history: dict[str, Any] = dict(self.config["history"]) if self._has_results else new
+        self._history["given_data"] = data or self._history["given_data"]
+        self.raised: dict[str, Any] = {}
+
+    def check_settings(self, may_grow: Collection[str]) -> None:
+        if not self.config:
+            return
+        if self.config["command"] != self._command:
+            raise InputError(
+                f"{self.path} holds a run of `{self.config['command']}`. "
+                "Choose another --output_dir."
+            )
+        # A setting that is newer than the folder had its default there. Where that is not so, the
+        # setting names no folder, and a migration has put its value among the kept ones.
+        now, fields = plain(self.settings.recorded()), dataclasses.fields(self.settings)
+        absent = {x.name: x.default if x.metadata["names_folder"] else now[x.name] for x in fields}
+        then = plain(absent | self.config)
+        raised = {name: then[name] for name in may_grow if _has_grown(then[name], now[name])}
+        differences = [
+            f"--{name} was {then[name]} and is now {now[name]}"
+            for name in binding(self.settings)
+            if then[name] != now[name] and name not in raised
+        ]
+        earlier = self.config.get("parts", {}) if self._has_results else self._parts
+        differences += [
+            f"its {name.replace('_', ' ')} changed"
+            for name in sorted({*earlier, *self._parts})
+            if earlier.get(name) != self._parts.get(name)
+        ]
+        self.refuse(differences)
+        if self._has_results:
+            self.raised = raised
+            lengths = {name: then for name, then in raised.items() if name != "epsilon"}
+            self._history["extended_from"] = lengths | self._history["extended_from"]
+
+    def as_begun(self, settings: _Settings) -> _Settings:
+        """Returns the settings with the values that the run keeps, such as its δ."""
+        kept = self.resolved.get("kept", {})
+        return dataclasses.replace(settings, **{x: kept[x] for x in kept if hasattr(settings, x)})
+
+    def next_config(
+        self, data: DataFacts, fixed: Mapping[str, Any] | None = None, **more: Any
+    ) -> dict[str, Any]:
+        """Returns the `config.json` with which the run would go on. Nothing is written.
+
+        Args:
+          data: What is known of the run's data.
+          fixed: Facts, as of the data, that must not have changed.
+          **more: What else the run has worked out. Its first values are the ones that stay.
+        """
+        facts = plain(dict(fixed or {}))
+        changed = [name for name in facts if self.resolved.get(name, facts[name]) != facts[name]]
+        self.refuse([f"its {name.replace('_', ' ')} changed" for name in changed])
+        versions = {"filmfed": filmfed.__version__, "python": platform.python_version()}
+        config = {
+            "format_version": migrations.FORMAT_VERSION,
+            "command": self._command,
+            **self.settings.recorded(),
+            "parts": self._parts,
+            "resolved": {**facts, **more, **self.resolved},
+            "data": dataclasses.asdict(data),
+            "charge": self.config.get("charge"),
+            "history": self._history,
+            "versions": versions | {name: version_of(name) for name in _LIBRARIES},
+        }
+        # Each run of a sweep may refuse to be extended, and the old command must then still work.
+        return dict(plain(config | self.raised if holds_many_runs(config) else config))
+
+    def begin(self, config: dict[str, Any]) -> None:
+        """Writes `config.json`, from `next_config`."""
+        write_atomically(self.path / CONFIG, to_json(config))
+        self.config, self.resolved = config, config["resolved"]
+        if corrections(config, None):
+            found = corrections(config, (self.result() or {}).get("privacy"))
+            log.warning("%s: %s", self.path, "\n  ".join(found))
+
+    def refuse(self, differences: list[str]) -> None:
+        if differences:
+            raise InputError(
+                f"{self.path} holds another run: {'; '.join(differences)}. "
+                "Restore that, or choose another --output_dir."
+            )
+
+    def result(self) -> dict[str, Any] | None:
+        return read_result(self.path) if (self.path / RESULT).exists() else None
+
+    def has_whole_model(self) -> bool:
+        try:
+            load_arrays(self.path / WEIGHTS)
+        except InputError as error:
+            log.warning("%s Rebuilding it from the checkpoint.", error)
+            return False
+        return True
+
+    def planned_segments(self, steps: int, *, is_correlated: bool) -> list[int]:
+        """Returns what the run will be charged once it has `steps`. Nothing is changed."""
+        found, _ = self.checkpoints.newest_whole()
+        step, released = found.step if found else 0, max([self.ledger.released, *self.checkpoints.steps()])
+        lacks_noise = is_correlated and found and not found.secrets and step < steps
+        if step < released or lacks_noise:
+            return self.ledger.segments_if_restarted(step, released, steps)
+        return self.ledger.segments(steps)
+
+    def restore(self) -> Checkpoint | None:
+        """The newest whole checkpoint. Steps that were written out after it stay charged."""
+        self.ledger.release(max(self.checkpoints.steps(), default=0))
+        found, damaged = self.checkpoints.newest_whole()
+        for step, error in damaged.items():
+            log.warning("%s Falling back to the state before it.", error)
+            self.checkpoints.set_aside(step)
+        step = found.step if found else 0
+        if step < self.ledger.released:
+            log.warning(
+                "Steps %d to %d will run again. In a private run, both draws are charged.",
+                step + 1,
+                self.ledger.released,
+            )
+            # Correlated noise must not go on from a state that other steps have gone on from.
+            self.checkpoints.forget_secrets()
+            found = found and dataclasses.replace(found, secrets={})
+            self.ledger.restart_at(step)
+        return found
+
+    def restart_lost_noise(self, steps: int) -> None:
+        """Correlated noise cannot go on without its state. It starts anew, and both are charged."""
+        checkpoint = self.restore()
+        if checkpoint and not checkpoint.secrets and checkpoint.step < steps:
+            self.ledger.restart_at(checkpoint.step)
+
+    def kept_secret(self, name: str, drawn: int) -> int:
+        """A secret number that outlives interruptions before the first step: `drawn`, at first."""
+        found = self.restore()
+        kept = int(found.secrets.get(name, drawn)) if found else drawn
+        self.checkpoints.save(Checkpoint(0, {}, secrets={name: np.array(kept)}))
+        return kept
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Metrics follow their checkpoint, so that no result shows which a crash could undo."""
+        (self.path / RESULT).unlink(missing_ok=True)
+        self.checkpoints.save(checkpoint)
+        self.ledger.release(checkpoint.step)
+        self.write_metrics(checkpoint.rows)
+
+    def write_metrics(self, rows: list[dict[str, Any]]) -> None:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list({key: None for row in rows for key in row}))
+        writer.writeheader()
+        writer.writerows(rows)
+        write_atomically(self.path / METRICS, text.getvalue())
+
+    def finish(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        """Writes `result.json`. The guarantee gets notes on what the folder's history means."""
+        whole = {"peak_rss_mb": peak_rss_mb(), **result}
+        whole["format_version"] = migrations.FORMAT_VERSION
+        if privacy := whole.get("privacy"):
+            whole["privacy"] = privacy | {"notes": [*privacy["notes"], *self._extensions()]}
+        whole = plain(migrations.migrated_result(whole, self.config))
+        if not (self.path / RESULT).exists() or read_json(self.path / RESULT) != whole:
+            write_atomically(self.path / RESULT, to_json(whole))
+        self.checkpoints.forget_unnoised()
+        log.info("The run is in %s", self.path)
+        return whole
+
+    def hide_running_time(self) -> None:
+        """Gives all files one time. How long a charged search ran hints at its secret length."""
+        now = time.time()
+        for path in (*own_entries(self.path), *self.path.glob("checkpoints/*"), self.path / ".lock"):
+            os.utime(path, (now, now))
+
+    def _extensions(self) -> list[str]:
+        """A length that depends on results is covered only by the ε of its limit."""
+        return [
+            f"{EXTENDED} from --{name}={length}. If its results could have led you to extend it "
+            "further, state the ε of the longest run that you would have allowed."
+            for name, length in self._history["extended_from"].items()
+        ]
+
+
+def _has_grown(then: Any, now: Any) -> bool:
+    return all(isinstance(x, int | float) for x in (then, now)) and now > then
+
+
+@contextlib.contextmanager
+def open_run(
+    settings: RunSettings,
+    command: str,
+    may_grow: Collection[str] = (),
+    parts: Mapping[str, str] | None = None,
+    *,
+    data: str | None = None,
+) -> Iterator[RunFolder]:
+    """Locks the folder, and refuses other settings or `parts` than those it began with.
+
+    `data` is a digest of data in memory, of which a default folder's name says nothing.
+    """
+    path = folder_of(settings, command, parts)
+    if data:
+        path = folder_for_data(path, data)
+    created = [folder for folder in (path, *path.parents) if not folder.exists()]
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        strangers = [name for name in os.listdir(path) if not name.startswith(".")]
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"Cannot use {path} as a run folder: {error.strerror}.") from None
+    if CONFIG not in strangers and {RESULT, METRICS, WEIGHTS, "checkpoints"} & set(strangers):
+        raise InputError(f"{path} holds results but no {CONFIG}. Choose another --output_dir.")
+    with locked(path / ".lock", busy_message=f"Another process is using {path}."):
+        for folder in (path, path / "checkpoints"):
+            for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+        run = RunFolder(path, command, settings, parts or {}, data)
+        run.check_settings(may_grow)
+        keep_to_owner(path)
+        try:
+            yield run
+        finally:
+            if created and os.listdir(path) == [".lock"]:  # Refused before it began.
+                (path / ".lock").unlink()
+                with contextlib.suppress(OSError):  # Something else is in a parent by now.
+                    for folder in created:
+                        folder.rmdir()
