@@ -148,8 +148,7 @@ class Layers:
             return kernel * folded_scale() if folded_scale else kernel
 
         def transformed_kernel() -> np.ndarray:
-            with eager_mode():
-                return winograd.transform_kernel(tf.constant(frozen_kernel()), side).numpy()
+            return winograd.transform_kernel(frozen_kernel(), side)
 
         side, key = x.shape[1], (name, folded_scale is None)
         if self._takes_winograd(x, size, stride, is_trained=False):

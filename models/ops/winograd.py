@@ -1,12 +1,12 @@
 """3x3 convolutions of small feature maps, in a quarter of the multiplications.
 
 A map of a few cells a side is mostly border, where a direct convolution multiplies zeros. Here
-the map's rows and columns go through a fixed linear transform, each transformed cell through one
-matrix product, and the result through another transform (Lavin and Gray, 2016).
+the whole map goes through one fixed linear transform, each transformed cell through one matrix
+product, and the result through another transform (Lavin and Gray, 2016).
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,32 +54,26 @@ def is_faster(side: int, channels: int, *, is_trained: bool) -> bool:
     """Returns whether this beats oneDNN's convolution on such a map, as measured under AVX2."""
     if is_trained and side > 2 and channels > 32 * side:
         return False  # Transforming the kernel at each step would cost more than it saves.
-    return side <= 8 or (side <= 16 and channels >= 8 * side)
+    return side <= 8  # Beyond this the transforms cost more than they save.
 
 
-def transform_kernel(kernel: tf.Tensor, side: int) -> tf.Tensor:
-    """[3, 3, in, out] to [products, in, out]."""
+def transform_kernel(kernel: Any, side: int) -> Any:
+    """[3, 3, in, out] to [products, in, out]. An array stays one, which spares copies of it."""
     taps = np.kron(_line(side).taps, _line(side).taps).astype(np.float32)
-    return tf.reshape(tf.matmul(taps, tf.reshape(kernel, [9, -1])), [-1, *kernel.shape[2:]])
+    library = np if isinstance(kernel, np.ndarray) else tf
+    transformed = library.matmul(taps, library.reshape(kernel, [9, -1]))
+    return library.reshape(transformed, [-1, *kernel.shape[2:]])
 
 
 def convolve(x: tf.Tensor, transformed_kernel: tf.Tensor) -> tf.Tensor:
     """Equals `conv2d(x, kernel, 1, "SAME")` for a square map. Images never mix."""
-    side, (_, channels, filters) = x.shape[1], transformed_kernel.shape
-    line = _line(side)
-    products, tiles, _ = line.inputs.shape
-    x = _along_rows_and_columns(line.inputs.reshape(-1, side), x)
-    x = tf.reshape(x, [-1, products, tiles, products, tiles * channels])
-    x = tf.reshape(tf.transpose(x, [1, 3, 0, 2, 4]), [products**2, -1, channels])
-    y = tf.matmul(x, transformed_kernel)
-    y = tf.reshape(y, [products, products, -1, tiles, tiles * filters])
-    y = tf.reshape(tf.transpose(y, [2, 0, 3, 1, 4]), [-1, *[products * tiles] * 2, filters])
-    return _along_rows_and_columns(line.outputs.reshape(side, -1), y)
+    side, (products, channels, filters) = x.shape[1], transformed_kernel.shape
+    line, cells = _line(side), side * side
+    inputs = np.einsum("aty,bux->abtuyx", line.inputs, line.inputs).reshape(-1, cells)
+    outputs = np.einsum("yat,xbu->yxabtu", line.outputs, line.outputs).reshape(cells, -1)
 
-
-def _along_rows_and_columns(matrix: np.ndarray, x: tf.Tensor) -> tf.Tensor:
-    """Multiplies both spatial axes of [images, side, side, channels] by one matrix."""
-    (after, before), channels, matrix = matrix.shape, x.shape[-1], matrix.astype(np.float32)
-    x = tf.matmul(matrix, tf.reshape(x, [-1, before, channels]))
-    x = tf.matmul(matrix, tf.reshape(x, [-1, before, after * channels]))
-    return tf.reshape(x, [-1, after, after, channels])
+    x = tf.reshape(tf.transpose(x, [1, 2, 0, 3]), [cells, -1])
+    x = tf.reshape(tf.matmul(inputs.astype(np.float32), x), [products, -1, channels])
+    x = tf.reshape(tf.matmul(x, transformed_kernel), [len(inputs), -1])
+    x = tf.reshape(tf.matmul(outputs.astype(np.float32), x), [side, side, -1, filters])
+    return tf.transpose(x, [2, 0, 1, 3])
