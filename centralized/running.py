@@ -18,7 +18,7 @@ from filmfed.experiments.loop import Row
 from filmfed.experiments.spending import account_of
 from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.inspection import summary
-from filmfed.imagesets.loading import check_for_new_run, given_or_loaded
+from filmfed.imagesets.loading import check_for_run, given_or_loaded
 from filmfed.imagesets.partition import NO_SCORE, with_test_examples
 from filmfed.models.facts import draw_from
 from filmfed.models.feeds.inputs import Inputs
@@ -68,8 +68,8 @@ def run_method(
         config = run.as_begun(config)
         whole = given_or_loaded(dataset, with_earlier_task(config, run.resolved))
         log.info(summary(whole))
-        if not run.resolved:
-            check_for_new_run(whole, is_private=config.is_private, by_user=False)
+        is_begun = bool(run.resolved)
+        check_for_run(whole, is_private=config.is_private, by_user=False, is_begun=is_begun)
         config, chosen = _settled(config, whole, run.resolved)
         dataset = with_test_examples(whole, config.test_fraction)
         train = drawn(config, dataset, is_old=has_old_draw(run.resolved))

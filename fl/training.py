@@ -12,7 +12,7 @@ from filmfed.fl.planning import auto
 from filmfed.fl.planning.plan import check_cohort
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.inspection import summary
-from filmfed.imagesets.loading import check_for_new_run, given_or_loaded
+from filmfed.imagesets.loading import check_for_run, given_or_loaded
 from filmfed.imagesets.partition import NO_SCORE, federate
 from filmfed.memory import require_memory
 from filmfed.models.facts import draw_from
@@ -134,8 +134,7 @@ def load_simulation(
     config = with_earlier_task(config, resolved)
     dataset = given_or_loaded(given, config, federated=True)
     log.info(summary(dataset))
-    if not resolved:
-        check_for_new_run(dataset, is_private=is_private, by_user=True)
+    check_for_run(dataset, is_private=is_private, by_user=True, is_begun=bool(resolved))
     if chosen := resolved.get("auto"):
         config = as_chosen_before(config, chosen)
     if config.is_automatic:

@@ -68,8 +68,14 @@ def print_run(result: Result) -> int:
     if reason := why_no_release(read_config(result.folder), result):
         print(f"Release: there is none, since {reason}.")
     else:
+        privacy = result["privacy"]
+        verdict = "is safe to publish"
+        if HEADLINE in privacy["notes"]:
+            verdict = "may not be safe to publish, for the reasons above"
+        elif privacy["noise_seeded"]:
+            verdict += " only if nobody can guess --noise_seed"
         release = result.folder / RELEASE
-        print(f"Release: {release} is safe to publish. Its {MODEL_CARD} has the full statement.")
+        print(f"Release: {release} {verdict}. Its {MODEL_CARD} has the full statement.")
     return REFUTED if audit and audit["verdict"] == "violated" else 0
 
 

@@ -1,17 +1,18 @@
 """The checks on labels, clients and splits that stand behind every reader."""
 
 import dataclasses
+import itertools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from filmfed.console import log
-from filmfed.errors import InputError
+from filmfed.errors import InputError, suggestion
 from filmfed.imagesets.compact import SparseLabels, label_pairs
 from filmfed.imagesets.dataset import Dataset, Split
-from filmfed.imagesets.labels import MAX_CLASSES, with_task
+from filmfed.imagesets.labels import MAX_CLASSES, with_classes, with_task
 
 # What spreadsheets, NumPy and pandas write for a value that is not there.
 MISSING = frozenset(
@@ -21,7 +22,13 @@ _NAMES_SHOWN = 5
 
 
 def checked(
-    dataset: Dataset, origin: str, form: str, task: str | None, *, fixed_classes: bool = False
+    dataset: Dataset,
+    origin: str,
+    form: str,
+    task: str | None,
+    *,
+    fixed_classes: bool = False,
+    classes: Sequence[str] = (),
 ) -> Dataset:
     """Refuses what cannot be right, warns of what may be wrong, and settles the task.
 
@@ -31,6 +38,7 @@ def checked(
       form: What kind of data that is.
       task: "single_label", "multi_label", or None to go by the labels.
       fixed_classes: Whether it is a public set, whose classes and task are known beforehand.
+      classes: The user's own list. Other labels are dropped before they can be refused.
     """
     for name, split in dataset.splits.items():
         _check_layout(split, dataset, f"{origin}, {name} split")
@@ -43,6 +51,8 @@ def checked(
     dataset = _with_checked_clients(dataset, origin)
     if task or not fixed_classes:
         dataset = with_task(dataset, task or _task_of(dataset, origin))
+    if classes:
+        dataset = with_classes(dataset, classes)
     if not fixed_classes:
         _check_classes(dataset, origin)
     return dataclasses.replace(dataset, form=form)
@@ -141,18 +151,22 @@ def _task_of(dataset: Dataset, origin: str) -> str:
 
 def _check_classes(dataset: Dataset, origin: str) -> None:
     names, trained = dataset.class_names, class_counts(dataset.train, dataset.num_classes) > 0
-    if not dataset.multi_label:
-        if trained.sum() == 1 and names != ("0",):  # Zeros may stand in, for pretraining.
-            raise InputError(
-                f"{origin}: every training example has the label {names[trained.argmax()]!r}. "
-                "A classifier needs two classes or more."
-            )
+    if not (dataset.multi_label and dataset.has_declared_classes):
         for name, split in dataset.splits.items():
-            if len(unseen := np.flatnonzero(~trained[split.labels])):
+            positions, classes = label_pairs(split.labels)
+            if len(unseen := np.flatnonzero(~trained[classes])):
+                label = names[classes[unseen[0]]]
                 raise InputError(
-                    f"{origin}, {name} split: the label {names[split.labels[unseen[0]]]} is not "
-                    f"in the training data, but {_example(split, unseen[0])} has it."
+                    f"{origin}, {name} split: the label {label!r} is not in the training data, "
+                    f"but {_example(split, positions[unseen[0]])} has it."
+                    + suggestion(label, itertools.compress(names, trained))
                 )
+    # Zeros may stand in for labels, for pretraining.
+    if not dataset.multi_label and trained.sum() == 1 and names != ("0",):
+        raise InputError(
+            f"{origin}: every training example has the label {names[trained.argmax()]!r}. "
+            "A classifier needs two classes or more."
+        )
     if not trained.all():
         absent = (repr(names[index]) for index in np.flatnonzero(~trained))
         log.warning("%s: no training example has the label %s.", origin, some_of(absent))

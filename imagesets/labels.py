@@ -79,12 +79,8 @@ def indexed_dataset(
     train = splits["train"].labels
     if not len(train):
         raise InputError(f"{origin} has no training examples.")
-    count = train.shape[1] if train.ndim == 2 else int(train.max()) + 1
-    for name, split in splits.items():
-        if train.ndim == split.labels.ndim == 1 and (top := split.labels.max(initial=0)) >= count:
-            raise InputError(
-                f"{origin}, {name} split: the label {top} is not in the training data."
-            )
+    indices = [split.labels for split in splits.values() if split.labels.ndim == 1]
+    count = train.shape[1] if train.ndim == 2 else 1 + max(int(x.max(initial=0)) for x in indices)
     names = as_text(np.arange(count) if class_names is None else class_names).tolist()
     if len(names) < count or (train.ndim == 2 and len(names) != count):
         raise InputError(f"{origin} has {len(names)} class_names for {count} classes.")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from filmfed.console import log
 from filmfed.errors import InputError, suggestion
 from filmfed.imagesets.checks import checked
 from filmfed.imagesets.class_names import check_classes_are_public
@@ -80,7 +81,12 @@ def load_dataset(settings: DataSettings, *, federated: bool = False) -> Dataset:
         )
     origin = str(path or settings.dataset_name)
     dataset = checked(
-        dataset, origin, reader.form, settings.task, fixed_classes=reader.fixed_classes
+        dataset,
+        origin,
+        reader.form,
+        settings.task,
+        fixed_classes=reader.fixed_classes,
+        classes=settings.listed_classes(),
     )
     # Any data may be given a set's name, or lie in its format. A public set has both.
     asked = settings.dataset_name
@@ -106,12 +112,20 @@ def given_or_loaded(
     return _as_asked(with_task(given, settings.task) if settings.task else given, settings)
 
 
-def check_for_new_run(dataset: Dataset, *, is_private: bool, by_user: bool) -> None:
-    """Refuses data that would give a wrong or an unsafe model. A begun run keeps its data."""
-    if dataset.train.source.doubt:
+def check_for_run(dataset: Dataset, *, is_private: bool, by_user: bool, is_begun: bool) -> None:
+    """Refuses data that would give a wrong or an unsafe model.
+
+    A run that an earlier release began keeps its data and its classes, and gets a warning.
+    """
+    if dataset.train.source.doubt and not is_begun:
         raise InputError(dataset.train.source.doubt)
-    if is_private:
-        check_classes_are_public(dataset, by_user=by_user)
+    try:
+        if is_private:
+            check_classes_are_public(dataset, by_user=by_user)
+    except InputError as refusal:
+        if not is_begun:
+            raise
+        log.warning("Do not publish this model, but train one in a new --output_dir. %s", refusal)
 
 
 def _as_asked(dataset: Dataset, settings: DataSettings) -> Dataset:

@@ -140,7 +140,7 @@ def _read_run(path: Path, config: dict[str, Any], found: Found) -> Run:
     metrics = _read_metrics(path, found.problems)
     if found.hides and is_protected(config, result):
         result, metrics = shareable.covered(config, result, metrics)
-    settings = flags_in_effect(config)
+    settings = flags_in_effect(config) | {"parts": config.get("parts") or None}
     settings |= {name: resolved.get(name) for name in ("model_type", "image_size")}
     if result.get("rounds") and result["rounds"] < settings["total_rounds"]:
         raise InputError("Unfinished: its result is from before it was extended.")

@@ -68,7 +68,9 @@ class Aliases:
             resolved = resolved | {"dataset": "own data" if number == 1 else f"own data {number}"}
             config = {**config, "dataset_name": None}
         aliases = {name: f"file {self._number(name, value)}" for name, value in hidden.items()}
-        return {**config, **aliases, "resolved": resolved}
+        # A part's fingerprint is a digest of whatever it holds, which may be data.
+        parts = {name: self._number(name, x) for name, x in config.get("parts", {}).items()}
+        return {**config, **aliases, "parts": parts, "resolved": resolved}
 
 
 def folder_name(folder: Path) -> str:

@@ -1,1 +1,1 @@
-"""Scores of a model on held-out data: one file for each `Evaluator`. All are outside ε."""
+"""Scores of a model on held-out data: one file for each `Evaluator`. None has noise."""

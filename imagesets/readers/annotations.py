@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from filmfed.errors import InputError, suggestion
+from filmfed.errors import InputError
 from filmfed.files import legible
 from filmfed.imagesets.compact import multi_hot
 from filmfed.imagesets.dataset import Dataset, Source, Split
@@ -22,7 +22,7 @@ class Annotations:
       labels: The names of each example's labels.
       splits: "train", "validation" or "test".
       clients: Each example's owner, or "" if it has none.
-      classes: In order, if the data declares them. Default: the training labels, sorted.
+      classes: In order, if the data declares them. Default: the labels, sorted.
     """
 
     labels: list[tuple[str, ...]]
@@ -49,11 +49,6 @@ def sorted_classes(names: Iterable[str]) -> list[str]:
     return sorted(set(names), key=key)
 
 
-def unknown_label(label: str, known: Iterable[str], where: str) -> InputError:
-    hint = suggestion(label, known)
-    return InputError(f"{where}: the label {label!r} is not in the training data.{hint}")
-
-
 def dataset_of(
     source: Source, annotations: Annotations, origin: str, left_out: Sequence[str] = ()
 ) -> Dataset:
@@ -63,8 +58,7 @@ def dataset_of(
         raise InputError(f"{origin} has no labelled training images.")
     split_names = np.array(annotations.splits, object)
     rows_of = {name: np.flatnonzero(split_names == name) for name in sorted(set(split_names))}
-    training = (label for row in rows_of["train"].tolist() for label in annotations.labels[row])
-    names = annotations.classes or sorted_classes(training)
+    names = annotations.classes or sorted_classes(itertools.chain.from_iterable(annotations.labels))
     column = {name: index for index, name in enumerate(names)}
     counts = np.fromiter(map(len, annotations.labels), np.int64)
     is_single = all(np.all(counts[rows_of[name]] == 1) for name in labelled)
@@ -74,10 +68,7 @@ def dataset_of(
         rows = rows_of[name]
         flat = [label for row in rows.tolist() for label in annotations.labels[row]]
         owners = np.repeat(np.arange(len(rows)), counts[rows])
-        labels = np.array([column.get(label, -1) for label in flat], np.int64)
-        if labels.min() < 0:
-            example = source.name(int(rows[owners[labels.argmin()]]))
-            raise unknown_label(flat[labels.argmin()], names, f"{origin}, {name} image {example}")
+        labels = np.array([column[label] for label in flat], np.int64)
         if not is_single:
             labels = multi_hot(owners, labels, (len(rows), len(names)))
         clients = [annotations.clients[row] for row in rows.tolist()]

@@ -15,12 +15,12 @@ import numpy as np
 from numpy.lib.format import open_memmap
 from PIL import Image
 
-from filmfed.errors import InputError
+from filmfed.errors import InputError, suggestion
 from filmfed.imagesets.checks import MISSING, checked, some_of
 from filmfed.imagesets.compact import as_text
 from filmfed.imagesets.dataset import ArrayImages, Dataset, Source, Split
 from filmfed.imagesets.labels import SPLIT_NAMES, checked_labels, indexed_dataset
-from filmfed.imagesets.readers.annotations import sorted_classes, unknown_label
+from filmfed.imagesets.readers.annotations import sorted_classes
 from filmfed.imagesets.readers.pixel_range import eight_bit
 from filmfed.imagesets.readers.registry import Reader
 from filmfed.imagesets.readers.tabular.cells import items_in
@@ -158,7 +158,7 @@ def _dataset_of(given: Mapping[str, Any], origin: str, pixel_max: float | None) 
     names = as_text(given["class_names"]).tolist() if "class_names" in given else None
     if arrays["y_train"].dtype.kind in "OSTU":
         texts = {s: _label_names(arrays[f"y_{s}"], f"{origin}, y_{s}") for s in present.values()}
-        names = names or sorted_classes(texts["train"])
+        names = names or sorted_classes(name for each in texts.values() for name in each)
         for suffix, labels in texts.items():
             arrays[f"y_{suffix}"] = _indices(labels, names, f"{origin}, y_{suffix}")
     splits = {name: _split(arrays, suffix, origin, pixel_max) for name, suffix in present.items()}
@@ -198,7 +198,8 @@ def _label_names(labels: np.ndarray, where: str) -> list[str]:
 def _indices(labels: list[str], names: list[str], where: str) -> np.ndarray:
     column = {name: index for index, name in enumerate(names)}
     if unknown := set(labels).difference(column):
-        raise unknown_label(min(unknown), names, where)
+        label = min(unknown)
+        raise InputError(f"{where}: {label!r} is not in class_names.{suggestion(label, names)}")
     return np.array([column[label] for label in labels], np.int64)
 
 

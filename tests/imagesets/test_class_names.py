@@ -7,7 +7,7 @@ from filmfed import InputError
 from filmfed.flags import launcher
 from filmfed.imagesets import DataSettings, describe, from_arrays
 from filmfed.imagesets.class_names import check_classes_are_public
-from filmfed.imagesets.loading import given_or_loaded
+from filmfed.imagesets.loading import given_or_loaded, load_dataset
 
 COMMON = ["it's, a", "dog"]
 
@@ -55,6 +55,16 @@ def test_a_list_that_the_user_or_the_format_declares_is_public():
 def test_with_several_labels_an_image_only_the_unlisted_labels_are_dropped():
     kept = given_or_loaded(from_arrays(arrays()), DataSettings(task="multi_label", classes="dog"))
     assert kept.train.labels.shape == (21, 1) and kept.train.labels.sum() == 6
+
+
+def test_a_label_outside_the_list_is_dropped_even_if_only_the_test_split_has_it(tmp_path):
+    test = {"x_test": np.eye(2, 21, dtype="f4"), "y_test": ["dog", "unseen"]}
+    np.savez(path := tmp_path / "data.npz", **arrays() | test)
+    with pytest.raises(InputError, match="'unseen' is not in the training data"):
+        load_dataset(DataSettings(data_path=path))
+    assert load_dataset(DataSettings(data_path=path, classes="rare,dog")).test.labels.tolist() == [
+        1
+    ]
 
 
 def test_inspect_shows_how_many_users_hold_each_class():

@@ -39,6 +39,20 @@ def test_runs_that_differ_in_more_than_the_seed_do_not_pool(tmp_path, other):
     assert list(pooled(tmp_path).seeds) == [1, 1]
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        [{"parts": {"client_rule": name}} for name in "ab"],
+        [{"restore_model_path": name} for name in "ab"],
+        [{"data_path": f"{name}/photos"} for name in "ab"],
+    ],
+)
+def test_private_runs_on_other_files_or_parts_stay_apart_without_their_names(tmp_path, flags):
+    for seed, own in enumerate(flags):
+        write_run(tmp_path / str(seed), seed=seed, epsilon=1, dataset_name=None, **own)
+    assert pooled(tmp_path).seeds.tolist() == [1, 1]
+
+
 def test_a_pool_states_the_largest_epsilon_of_its_runs(tmp_path):
     for seed, epsilon in enumerate([7.99, 7.995, 7.98]):
         write_run(tmp_path / str(seed), seed=seed, epsilon=8, privacy=guarantee(epsilon))

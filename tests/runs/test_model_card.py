@@ -61,7 +61,9 @@ def test_the_command_gives_the_runs_own_settings(name, tmp_path):
     config = launcher.command(command).parse(flags)[0]
     stored = json.loads((folder / "config.json").read_text())
     assert command == stored["command"] and config.output_dir is None
-    chosen = stored | stored["resolved"].get("auto", {})
+    chosen = stored | stored["resolved"].get("auto", {}) | {"delta": config.delta}
+    if privacy := json.loads((folder / "result.json").read_text())["privacy"]:
+        assert config.delta == privacy["delta"]
     assert config == dataclasses.replace(config.from_recorded(chosen), output_dir=None)
 
 

@@ -124,7 +124,8 @@ class Account:
         if not self._is_kept(_Book.read(self._parent), charge):
             yield _Book()
         elif os.access(self._parent, os.W_OK):
-            with locked(self._parent / f"{_BOOK.format(os.getuid())}.lock"):
+            with locked(lock := self._parent / f"{_BOOK.format(os.getuid())}.lock"):
+                lock.touch()  # Its first time would show how long a charged search took.
                 book = _Book.read(self._parent)
                 yield book
                 book.write(self._parent)

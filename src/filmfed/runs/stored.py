@@ -43,9 +43,11 @@ def _read_versioned(path: Path) -> dict[str, Any]:
 
 
 def flags_in_effect(config: Stored) -> dict[str, Any]:
-    """Returns the flags in `config.json`, with what `auto` chose for those that were left to it."""
+    """Returns the flags in `config.json`, with the run's δ and what `auto` chose."""
     flags = {name: x for name, x in config.items() if name not in (*_NOT_FLAGS, "versions")}
-    return flags | config["resolved"].get("auto", {})
+    # --epsilon may have been raised since. The kept one only sets the noise.
+    kept = {name: x for name, x in config["resolved"].get("kept", {}).items() if name != "epsilon"}
+    return flags | kept | config["resolved"].get("auto", {})
 
 
 def holds_many_runs(config: Stored) -> bool:

@@ -58,7 +58,6 @@ def test_litter_changes_nothing_and_other_files_are_reported(photos, notices):
         ("train/u1/dog/e.HEIC", r"e\.HEIC is not a readable image.*Convert it"),
         ("train/u1/dog/e.jpg", r"e\.jpg is not a readable image"),
         ("train/u1/e.png", r"e\.png is at the wrong depth"),
-        ("test/u3/dogs/e.png", r"e\.png: the label 'dogs' is not in .*Did you mean dog"),
         ("spare/u3/dog/e.png", "the split 'spare'"),
     ],
 )
@@ -66,6 +65,12 @@ def test_a_bad_file_in_a_folder_is_named(photos, name, message):
     (photos / name).parent.mkdir(parents=True, exist_ok=True)
     (photos / name).write_bytes(b"no image")
     with pytest.raises(InputError, match=message):
+        load(photos)
+
+
+def test_a_misspelt_class_of_the_test_split_is_named(photos):
+    write_images(photos, ["test/u3/dogs/e.png"])
+    with pytest.raises(InputError, match=r"'dogs' is not in .*e\.png has it.*Did you mean dog"):
         load(photos)
 
 

@@ -28,7 +28,8 @@ def _kept_flags(flags: Stored) -> Stored:
     kept: Stored = {}
     if isinstance(flags.get("epsilon"), int | float) and flags["resolved"].get("population"):
         kept["epsilon"] = flags["epsilon"]
-    if (population := flags["resolved"].get("population")) and not flags.get("delta"):
+    population, has_plan = flags["resolved"].get("population"), flags.get("epsilon") != "inf"
+    if population and has_plan and not flags.get("delta"):
         kept["delta"] = float(max(population, 2) ** -1.1)
         if flags.get("inverse_size_delta"):
             kept["delta"] = 1 / max(population, 2)
