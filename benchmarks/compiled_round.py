@@ -17,11 +17,11 @@ from benchmarks import workloads
 from benchmarks.filmfed_round import config_of, dataset_of
 from filmfed import fl
 from filmfed.backend import tf
+from filmfed.devices import flat_function
+from filmfed.devices.feeds.stored import at_pass
+from filmfed.devices.placement import HOST, Placement
 from filmfed.fl import round as federated_round
-from filmfed.fl.engine.table import Table, Wave
-from filmfed.models.feeds.stored import at_pass
-from filmfed.models.runtime import flat_function
-from filmfed.models.runtime.devices import HOST, Placement
+from filmfed.fl.engine.table import Chunk, Table
 
 _BARE_STEPS = 10
 
@@ -40,7 +40,7 @@ class Round:
 class Watch:
     def __init__(self) -> None:
         self.rounds: list[Round] = []
-        self._plans: list[tuple[Table, Wave, Any, range]] = []
+        self._plans: list[tuple[Table, Chunk, Any, range]] = []
         self._now = Round()
 
     @contextlib.contextmanager
@@ -54,8 +54,8 @@ class Watch:
             row = step(rounds, index)
             self._now.seconds = time.perf_counter() - started
             finished, self._now = self._now, Round()
-            for *_, (_, labels, seats), passes in self._plans:
-                finished.images += int(seats.values.numpy()[passes, :, 1].sum())
+            for *_, (_, labels, assignments), passes in self._plans:
+                finished.images += int(assignments.values.numpy()[passes, :, 1].sum())
                 finished.slots += len(passes) * labels.values.shape[1]
             self.rounds.append(finished)
             return row
@@ -89,14 +89,14 @@ class Watch:
 
     def bare_rate(self) -> float:
         """Images a second of the last round's largest step, repeated with nothing in between."""
-        table, wave, plan, passes = max(self._plans, key=lambda call: call[2][1].values.shape[1])
-        with tf.device(wave[0].device):
-            inputs, labels, seats = at_pass(plan, passes[0])
-            arguments = tf.gather(table._rows, seats[:, 0]), inputs, labels, seats
-            table._compiled_step(wave, *arguments)
+        table, chunk, plan, passes = max(self._plans, key=lambda call: call[2][1].values.shape[1])
+        with tf.device(chunk[0].device):
+            inputs, labels, assignments = at_pass(plan, passes[0])
+            arguments = tf.gather(table._rows, assignments[:, 0]), inputs, labels, assignments
+            table._compiled_step(chunk, *arguments)
             started = time.perf_counter()
             for _ in range(_BARE_STEPS):
-                table._compiled_step(wave, *arguments)
+                table._compiled_step(chunk, *arguments)
             tf.test.experimental.sync_devices()
         return _BARE_STEPS * len(labels) / (time.perf_counter() - started)
 

@@ -23,8 +23,8 @@ from PIL import Image
 from filmfed.imagesets import DataSettings, load_dataset
 from filmfed.imagesets.partition import federate
 from filmfed.imagesets.settings import PartitionSettings
-from filmfed.models.identity import data_identity
 from filmfed.runs.run_folder import peak_rss_mb
+from filmfed.training.identity import data_identity
 
 CLASSES, ROWS_A_USER, ROWS_A_FOLDER = 5_000, 10, 10_000
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import workloads
 from filmfed import fl, imagesets
-from filmfed.models.task import Task
+from filmfed.training.task import Task
 
 
 def dataset_of(workload: workloads.Workload, path: str) -> imagesets.Dataset:

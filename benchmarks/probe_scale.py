@@ -24,8 +24,8 @@ from filmfed.centralized.learner import Job
 from filmfed.centralized.probing.run import learner_for
 from filmfed.imagesets.readers.arrays import read_arrays
 from filmfed.models.prediction import Predictor
-from filmfed.models.task import Task
 from filmfed.runs.run_folder import peak_rss_mb
+from filmfed.training.task import Task
 
 WIDTH, CLASSES, BATCH = 2_048, 1_000, 16_384
 ROWS_A_WRITE = 4_000

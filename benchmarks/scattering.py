@@ -7,10 +7,10 @@ import tempfile
 import time
 
 from filmfed.centralized import ProbeConfig
+from filmfed.devices.placement import Placement
 from filmfed.imagesets.loading import load_dataset
 from filmfed.models.backbones.backbone import load_extractor
-from filmfed.models.feeds.feature_cache import CacheFiller
-from filmfed.models.runtime.devices import Placement
+from filmfed.models.feature_cache import CacheFiller
 
 
 def main() -> None:

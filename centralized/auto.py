@@ -6,8 +6,8 @@ from filmfed.centralized.config import TrainConfig
 from filmfed.centralized.learner import drawn
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.partition import tested_examples
-from filmfed.models.heads import choice as heads
-from filmfed.models.heads.choice import Choice
+from filmfed.training import choice as heads
+from filmfed.training.choice import Choice
 
 _OF_DESCENT = (
     *("epochs", "batch_size", "learning_rate", "optimizer", "momentum", "l2_norm_clip", "augment"),

@@ -9,17 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.feeds.inputs import Inputs
+from filmfed.devices.feeds.stored import shown
+from filmfed.devices.flat_function import FlatFunction
+from filmfed.devices.placement import Placement
 from filmfed.keys import mix
 from filmfed.layout import Layout
 from filmfed.models.batches import GroupedExamples, training_batch
 from filmfed.models.classifier import Classifier
-from filmfed.models.feeds.inputs import Inputs
-from filmfed.models.feeds.stored import shown
 from filmfed.models.gradients import Batch, Gradients, Tensors
-from filmfed.models.means import Mean
-from filmfed.models.prediction import lanes_of
-from filmfed.models.runtime.devices import Placement
-from filmfed.models.runtime.flat_function import FlatFunction
+from filmfed.models.prediction import replica_pool
+from filmfed.training.means import Mean
 
 GradientFunction = Callable[[Classifier, Tensors, Batch], Gradients]
 
@@ -80,7 +80,7 @@ class BatchSums:
             loss = tf.reduce_sum(tf.where(finite, found.loss, 0.0))
             return Sums(mean.summed(found), loss, tf.reduce_sum(tf.cast(~finite, tf.float32)))
 
-        self._lanes = lanes_of(
+        self._pool = replica_pool(
             classifier,
             placement,
             lambda replica: FlatFunction(
@@ -102,7 +102,7 @@ class BatchSums:
             return first, chunk_sums(own, batch)
 
         def attempt(size: int) -> Sums:
-            parts = self._lanes.map(run, self._chunks(samples, size, step))
+            parts = self._pool.map(run, self._chunks(samples, size, step))
             blocks = [
                 functools.reduce(_added, (sums for _, sums in block))
                 for _, block in itertools.groupby(parts, lambda part: part[0])
@@ -123,7 +123,7 @@ class BatchSums:
             count = max(1, *map(len, block))
             parts = math.ceil(count / size)
             if not slots and len(samples) == 1 and (parts > 1 or self._classifier.extractor):
-                parts = min(count, parts + -parts % self._lanes.count)  # Leaves no lane idle.
+                parts = min(count, parts + -parts % self._pool.threads)  # Leaves no thread idle.
             positions = np.concatenate(block)
             # One key for all. A row's number would let an added example change others' views.
             keys = np.repeat(mix(self._seed, step), len(positions))

@@ -4,13 +4,13 @@ import dataclasses
 from typing import Self
 
 from filmfed.errors import InputError
-from filmfed.experiments.grid import GridSettings
 from filmfed.imagesets.settings import DataSettings
 from filmfed.models.catalog import ModelSettings, RefinementSettings
 from filmfed.privacy.auditing.canaries import CanarySettings
 from filmfed.privacy.settings import AccountSettings, NoiseSettings, SearchSettings
 from filmfed.runs.settings import RunSettings, WorkerSettings, bytes_of_rows
 from filmfed.settings import Settings, setting
+from filmfed.training.grid import GridSettings
 
 _LARGEST_DEFAULT_BATCH = 1024
 _DEFAULT_RATES = {"adam": 3e-3, "sgd": 3e-2}
@@ -155,7 +155,7 @@ class TrainConfig(
 
     method: str = setting(
         "dp_sgd",
-        "Gradient steps, or a head from one-off sums of features. auto chooses whatever you leave "
+        "Gradient steps, or a head from full-batch sums of features. auto chooses whatever you leave "
         "open.",
         choices=("dp_sgd", "prototypes", "least_squares", "closed_form", "auto"),
     )

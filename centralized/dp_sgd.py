@@ -8,13 +8,13 @@ import numpy as np
 from filmfed.backend import tf
 from filmfed.centralized.batch_sums import Summing
 from filmfed.centralized.update_rules import UpdateRule
+from filmfed.devices.flat_function import FlatFunction
 from filmfed.layout import Layout
-from filmfed.models.backbones.store import Weights
 from filmfed.models.gradients import Tensors
-from filmfed.models.means import Mean
-from filmfed.models.runtime.flat_function import FlatFunction
+from filmfed.models.weights import Weights
 from filmfed.privacy.samplers import Sampler
 from filmfed.privacy.secret import Secret
+from filmfed.training.means import Mean
 
 
 class State(NamedTuple):

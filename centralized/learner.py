@@ -8,15 +8,12 @@ from typing import Any, Self
 
 from filmfed.centralized.config import CentralConfig
 from filmfed.centralized.normalizers import Centring, Normalizer
+from filmfed.devices.feeds.inputs import Inputs
 from filmfed.errors import InputError
-from filmfed.experiments.loop import Row, run_steps
 from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.few_shot import draw_examples, draw_keys, draw_shots
-from filmfed.models.backbones.store import Weights
 from filmfed.models.classifier import Classifier, Normalization
-from filmfed.models.facts import public_facts
-from filmfed.models.feeds.inputs import Inputs
-from filmfed.models.task import Task
+from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.mechanisms.gaussian import Gaussian
 from filmfed.privacy.mechanisms.mechanism import Mechanism
@@ -27,6 +24,9 @@ from filmfed.privacy.secret import Secret
 from filmfed.runs.checkpoints import Arrays, Checkpoint
 from filmfed.runs.migrations.format_2 import old_draw_keys
 from filmfed.runs.run_folder import RunFolder
+from filmfed.training.facts import public_facts
+from filmfed.training.loop import Row, run_steps
+from filmfed.training.task import Task
 
 _STATISTICS = ("offset", "scale")
 
@@ -47,7 +47,7 @@ class Job:
       plan: Overrides the config's budget, when this is one trial among several that share it.
       draw: Whether `train` was drawn from more examples, and how that is accounted.
       score_noise: The multiplier for scoring the examples that were not drawn. One example can
-        change both those and the drawn ones, so it is a one-off sum of the plan.
+        change both those and the drawn ones, so it is a full-batch sum of the plan.
       uncovered: Why ε does not cover all that is done with the data, if it does not.
       findings: Further entries of the result.
       notes: Further sentences of the privacy statement.
@@ -122,13 +122,13 @@ class Learner(abc.ABC):
       steps_per_epoch: How often there is a model worth evaluating.
       noised_steps: How many of the steps are sampled Gaussian sums.
       batch_size: The expected size of their samples.
-      one_off_shares: The method's own one-off sums, as shares of what the normalizer leaves.
+      full_batch_shares: The method's own full-batch sums, as shares of what the normalizer leaves.
       classifier: With the features' statistics, once the first step has run.
     """
 
     steps = steps_per_epoch = 1
     noised_steps = 0
-    one_off_shares: tuple[float, ...] = ()
+    full_batch_shares: tuple[float, ...] = ()
 
     def __init__(self, job: Job) -> None:
         self.job, self.config, self.classifier = job, job.config, job.classifier
@@ -164,10 +164,10 @@ class Learner(abc.ABC):
         job = self.job
         if job.plan or not self.config.clips:
             return job.plan
-        left = 1 - sum(job.normalizer.one_off_shares)
+        left = 1 - sum(job.normalizer.full_batch_shares)
         if left <= 0:
             raise InputError("The features' statistics leave nothing of the budget for training.")
-        own = (left * share for share in self.one_off_shares)
+        own = (left * share for share in self.full_batch_shares)
         return make_plan(
             self.config,
             unit="example",
@@ -175,24 +175,28 @@ class Learner(abc.ABC):
             population=len(job.train),
             sample_size=self.batch_size,
             steps=self.noised_steps,
-            one_off=(*job.score_noise, *job.normalizer.one_off),
-            one_off_shares=(*job.normalizer.one_off_shares, *own),
+            full_batch_noise=(*job.score_noise, *job.normalizer.full_batch_noise),
+            full_batch_shares=(*job.normalizer.full_batch_shares, *own),
             stated_noise=job.stated_noise,
             draw=job.draw,
         )
 
-    def one_off_noise(self) -> tuple[Sequence[float | None], Sequence[float | None]]:
+    def full_batch_multipliers(self) -> tuple[Sequence[float | None], Sequence[float | None]]:
         """The multipliers of the normalizer's sums, and of the method's own."""
         normalizer = self.job.normalizer
-        first = len(normalizer.one_off) + len(normalizer.one_off_shares)
-        last = first + len(self.one_off_shares)
-        noise = self.plan.one_off[len(self.job.score_noise) :] if self.plan else (None,) * last
+        first = len(normalizer.full_batch_noise) + len(normalizer.full_batch_shares)
+        last = first + len(self.full_batch_shares)
+        noise = (
+            self.plan.full_batch_noise[len(self.job.score_noise) :] if self.plan else (None,) * last
+        )
         return noise[:first], noise[first:last]
 
     def charged(self, segments: Sequence[int]) -> Plan | None:
-        """The plan for the ledger's segments. Each may have drawn the one-off sums anew."""
+        """The plan for the ledger's segments. Each may have drawn the full-batch sums anew."""
         plan = self.plan
-        return plan and dataclasses.replace(plan, one_off=plan.one_off * len(segments))
+        return plan and dataclasses.replace(
+            plan, full_batch_noise=plan.full_batch_noise * len(segments)
+        )
 
     def guarantee(self, segments: Sequence[int]) -> Guarantee | None:
         plan, noised = self.charged(segments), segments if self.noised_steps else []
@@ -210,7 +214,7 @@ class Learner(abc.ABC):
         """Further entries of the result."""
         return {}
 
-    def carry_out(self, run: RunFolder, annotate: Callable[[int], Row]) -> list[Row]:
+    def run_to_end(self, run: RunFolder, annotate: Callable[[int], Row]) -> list[Row]:
         return run_steps(run, self, self.steps, "step", annotate)
 
     def fit(self) -> Self:
@@ -220,7 +224,7 @@ class Learner(abc.ABC):
         return self
 
     def step(self, index: int) -> Row:
-        if index == 0 and (noise := self.one_off_noise()[0]):
+        if index == 0 and (noise := self.full_batch_multipliers()[0]):
             job = self.job
             fitted = job.normalizer.fit(
                 self.classifier.normalization,

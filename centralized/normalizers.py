@@ -6,17 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.feeds.inputs import Inputs
 from filmfed.models.classifier import Normalization
-from filmfed.models.feeds.inputs import Inputs
-from filmfed.models.private_sums import example_records, private_sum
 from filmfed.privacy.secret import Secret
+from filmfed.training.private_sums import example_records, private_sum
 
 
 class Normalizer:
-    """This one asks for nothing. See `make_plan` for the two ways to ask for a one-off sum."""
+    """This one asks for nothing. See `make_plan` for the two ways to ask for a full-batch sum."""
 
-    one_off: tuple[float, ...] = ()
-    one_off_shares: tuple[float, ...] = ()
+    full_batch_noise: tuple[float, ...] = ()
+    full_batch_shares: tuple[float, ...] = ()
 
     def fit(
         self, base: Normalization, features: Inputs, noise: Sequence[float | None], secret: Secret
@@ -29,7 +29,7 @@ class Centring(Normalizer):
     """Subtracts the mean. The base must scale features to norm 1, which bounds their sum."""
 
     def __init__(self, share: float) -> None:
-        self.one_off_shares = (share,)
+        self.full_batch_shares = (share,)
 
     def fit(
         self, base: Normalization, features: Inputs, noise: Sequence[float | None], secret: Secret

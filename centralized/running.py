@@ -13,21 +13,14 @@ from filmfed.centralized import auto
 from filmfed.centralized.config import CentralConfig, TrainConfig
 from filmfed.centralized.learner import Job, Learner, drawn
 from filmfed.console import log
-from filmfed.experiments.life import Training, carry_out
-from filmfed.experiments.loop import Row
-from filmfed.experiments.spending import account_of
+from filmfed.devices.feeds.inputs import Inputs
 from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.inspection import summary
 from filmfed.imagesets.loading import check_for_run, given_or_loaded
 from filmfed.imagesets.partition import NO_SCORE, with_test_examples
-from filmfed.models.facts import draw_from
-from filmfed.models.feeds.inputs import Inputs
-from filmfed.models.heads.choice import as_chosen_before
-from filmfed.models.identity import data_facts, given_data, with_earlier_task
 from filmfed.models.metrics import headline, record_scores
 from filmfed.models.prediction import Predictor
 from filmfed.models.saving.trained import save_trained, with_stored_weights
-from filmfed.models.task import Task
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.plan import Draw, Plan
 from filmfed.privacy.secret import Secret
@@ -37,6 +30,13 @@ from filmfed.runs.history import Result
 from filmfed.runs.migrations.format_2 import has_old_draw
 from filmfed.runs.noised_scores import RecordScores
 from filmfed.runs.run_folder import RunFolder, open_run
+from filmfed.training.choice import as_chosen_before
+from filmfed.training.facts import draw_from
+from filmfed.training.identity import data_facts, given_data, with_earlier_task
+from filmfed.training.lifecycle import Training, run_to_end
+from filmfed.training.loop import Row
+from filmfed.training.spending import account_of
+from filmfed.training.task import Task
 
 _STEPS_A_PRICING = 100  # Pricing ε takes as long as this many steps on features.
 
@@ -87,7 +87,7 @@ def run_method(
             run.begin(early)
 
         job = prepare(job, run, begin) if prepare else job
-        return carry_out(run, _CentralTraining(method(job), data, splits, curves, described))
+        return run_to_end(run, _CentralTraining(method(job), data, splits, curves, described))
 
 
 def _job(
@@ -175,7 +175,7 @@ class _CentralTraining(Training):
     def score_precision(self, guarantee: Guarantee) -> float:
         if self._job.config.test_fraction:
             return super().score_precision(guarantee)
-        return self.plan.one_off[0] ** -2 if self.plan and self._job.score_noise else 0.0
+        return self.plan.full_batch_noise[0] ** -2 if self.plan and self._job.score_noise else 0.0
 
     def train(
         self, run: RunFolder, secret: Secret, epsilon_after: Callable[[int], Row]
@@ -183,7 +183,7 @@ class _CentralTraining(Training):
         learner = self._learner
         learner.job = dataclasses.replace(learner.job, secret=secret)  # No noise is drawn yet.
         log.info("Training on %d examples, on %s.", len(learner.inputs), self._job.task.placement)
-        return learner.carry_out(run, lambda step: epsilon_after(step) | self._curves_at(step))
+        return learner.run_to_end(run, lambda step: epsilon_after(step) | self._curves_at(step))
 
     def charged(self, segments: Sequence[int]) -> Plan | None:
         return self._learner.charged(segments)

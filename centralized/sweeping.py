@@ -4,9 +4,9 @@ from typing import Any
 
 from filmfed.centralized.config import SweepConfig, TrainConfig
 from filmfed.centralized.training import train
-from filmfed.experiments.grid import config_at, grid_points, grid_runner
-from filmfed.models.identity import named_data
 from filmfed.runs.run_folder import open_run
+from filmfed.training.grid import config_at, grid_points, grid_runner
+from filmfed.training.identity import named_data
 
 
 def sweep(config: SweepConfig) -> dict[str, Any]:

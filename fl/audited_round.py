@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.flat_function import FlatFunction
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.engine.partial_sums import PartialSum
 from filmfed.fl.engine.program import Participants
@@ -14,7 +15,6 @@ from filmfed.fl.round import ClientSide, Round
 from filmfed.keys import generator
 from filmfed.layout import Layout
 from filmfed.models.gradients import Tensors
-from filmfed.models.runtime.flat_function import FlatFunction
 from filmfed.privacy.auditing.canaries import Canaries
 
 
@@ -52,7 +52,7 @@ class AuditedRound(Round):
         total = self.client_side.summation.merged(parts)
         # Where clients add the noise, a canary that is left out still adds its own.
         clients = tf.constant(len(sampled), tf.float32)
-        return total._replace(tallies=total.tallies._replace(clients=clients))
+        return total._replace(client_totals=total.client_totals._replace(clients=clients))
 
     @property
     def _layout(self) -> Layout:
@@ -60,12 +60,14 @@ class AuditedRound(Round):
 
     @functools.cached_property
     def _clip_and_sum(self) -> FlatFunction:
-        def clip_and_sum(vectors: tf.Tensor, keys: tf.Tensor, told: list[tf.Tensor]) -> PartialSum:
+        def clip_and_sum(
+            vectors: tf.Tensor, keys: tf.Tensor, for_aggregator: list[tf.Tensor]
+        ) -> PartialSum:
             ones = tf.ones(tf.shape(vectors)[:1])
             canaries, no_losses = Participants(ones, keys, None), math.nan * ones
             encoded = self._layout.split(vectors)
-            return self.client_side.clip_and_sum(encoded, canaries, no_losses, told)[0]
+            return self.client_side.clip_and_sum(encoded, canaries, no_losses, for_aggregator)[0]
 
-        told = list(map(tf.TensorSpec.from_tensor, self.server.aggregation.broadcast()))
+        for_aggregator = list(map(tf.TensorSpec.from_tensor, self.server.aggregation.broadcast()))
         vectors, keys = tf.TensorSpec([None, self._layout.size]), tf.TensorSpec([None, 2], tf.int64)
-        return FlatFunction(None, clip_and_sum, [vectors, keys, told])
+        return FlatFunction(None, clip_and_sum, [vectors, keys, for_aggregator])

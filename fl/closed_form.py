@@ -10,19 +10,19 @@ from filmfed.console import progress_bar
 from filmfed.errors import InputError
 from filmfed.fl.planning.cost import closed_form_traffic
 from filmfed.fl.simulation import Simulation
-from filmfed.models.backbones.store import Weights
 from filmfed.models.classifier import Normalization
-from filmfed.models.heads.choice import check_fits_closed_form
-from filmfed.models.heads.fitting import fit_head, weights_and_normalization
-from filmfed.models.heads.means import Balance, Factors, Noisy, Rows, shares
-from filmfed.models.heads.statistics import label_rows, unit
-from filmfed.models.private_sums import private_sum
+from filmfed.models.weights import Weights
 from filmfed.privacy.auditing.canaries import Canaries
 from filmfed.privacy.plan import Plan
 from filmfed.privacy.secret import Secret
 from filmfed.runs import stored
 from filmfed.runs.checkpoints import load_arrays, save_arrays
 from filmfed.runs.run_folder import RunFolder
+from filmfed.training.choice import check_fits_closed_form
+from filmfed.training.closed_form.fitting import fit_head, weights_and_normalization
+from filmfed.training.closed_form.means import Balance, Factors, Noisy, Rows, shares
+from filmfed.training.closed_form.statistics import label_rows, unit
+from filmfed.training.private_sums import private_sum
 
 _FILE = "closed_form.safetensors"
 _WRITTEN_LATER = (
@@ -110,7 +110,7 @@ class _MeansOverUsers:
         self, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray], clip: float
     ) -> Noisy:
         number, users = next(self._numbers), self._simulation.federation.clients.positions
-        noise = self._plan.one_off[number] if self._plan else 0.0
+        noise = self._plan.full_batch_noise[number] if self._plan else 0.0
         like, canaries = statistic(*self._data(users[0])), self._canaries
         size, at_once = like.size, max(1, _NUMBERS_AT_ONCE // like.size)
         count = len(shares(self._simulation.config.refinement_steps))

@@ -3,7 +3,6 @@
 import dataclasses
 
 from filmfed.errors import InputError
-from filmfed.experiments.grid import GridSettings
 from filmfed.fl.recipes import CLIENT_RULES, CODECS, RECIPES, Recipe
 from filmfed.imagesets.settings import DataSettings, PartitionSettings
 from filmfed.models.catalog import ModelSettings, RefinementSettings
@@ -12,6 +11,7 @@ from filmfed.privacy.mechanisms.settings import NOISED_AT_CLIENTS, MechanismSett
 from filmfed.privacy.settings import AccountSettings, NoiseSettings, SearchSettings
 from filmfed.runs.settings import RunSettings, WorkerSettings
 from filmfed.settings import Settings, setting
+from filmfed.training.grid import GridSettings
 
 
 def _bytes_of_visits(epochs: int) -> int:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from filmfed.errors import InputError
-from filmfed.experiments.fingerprints import fingerprint
 from filmfed.fl.config import ClientSettings, CompressionSettings, FederatedConfig
 from filmfed.fl.recipes import CLIENT_RULES, CODECS
 from filmfed.models.parts import ModelParts
 from filmfed.privacy.mechanisms.mechanism import Mechanism
+from filmfed.training.fingerprints import fingerprint
 
 if TYPE_CHECKING:
     from filmfed.fl.clients.rule import ClientRule

@@ -9,7 +9,6 @@ import dataclasses
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.experiments.loop import Row
 from filmfed.fl.clients.local_training import LocalTraining
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.codecs.encoding import Encoding
@@ -21,6 +20,7 @@ from filmfed.fl.server import Server
 from filmfed.models.gradients import Tensors
 from filmfed.privacy.samplers import Sampler
 from filmfed.privacy.secret import Secret
+from filmfed.training.loop import Row
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class Round:
         total = self.train(index, cohort, broadcast)
         mean = self.release(total)
         self.server.step(mean, broadcast)
-        return self.server.metrics(broadcast, len(sampled), len(cohort), total.tallies)
+        return self.server.metrics(broadcast, len(sampled), len(cohort), total.client_totals)
 
     def train(self, index: int, cohort: np.ndarray, broadcast: Broadcast) -> PartialSum:
         """Clients' states change only once all have trained, so a retry is safe."""
@@ -73,11 +73,19 @@ class ClientSide:
         return total, self.training.next_kept(broadcast, state, clients, message, scales)
 
     def clip_and_sum(
-        self, encoded: Tensors, clients: Participants, losses: tf.Tensor, told: list[tf.Tensor]
+        self,
+        encoded: Tensors,
+        clients: Participants,
+        losses: tf.Tensor,
+        for_aggregator: list[tf.Tensor],
     ) -> tuple[PartialSum, tf.Tensor]:
-        clipping = clipping_of(encoded, clients.examples, losses, self.summation.clip(told))
-        sums = self.summation.sums(encoded, clipping, clients.examples, clients.keys, told)
-        return PartialSum(sums, clipping.tallies), clipping.scales
+        clipping = clipping_of(
+            encoded, clients.examples, losses, self.summation.clip(for_aggregator)
+        )
+        sums = self.summation.sums(
+            encoded, clipping, clients.examples, clients.keys, for_aggregator
+        )
+        return PartialSum(sums, clipping.client_totals), clipping.scales
 
     @property
     def compiles(self) -> bool:

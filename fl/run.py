@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from filmfed.console import log
-from filmfed.experiments.life import Training
-from filmfed.experiments.loop import Row, has_stopped, median_seconds, run_steps
 from filmfed.fl.closed_form import ClosedFormHead, check_fits, fit_once
 from filmfed.fl.config import AuditConfig
 from filmfed.fl.engine.client_states import ClientStates
@@ -19,7 +17,6 @@ from filmfed.fl.planning.cost import recorded_communication
 from filmfed.fl.round import Round
 from filmfed.fl.server import Server
 from filmfed.fl.simulation import Simulation
-from filmfed.models.facts import public_facts
 from filmfed.models.saving.trained import save_trained
 from filmfed.privacy.auditing.canaries import Canaries
 from filmfed.privacy.guarantee import Guarantee, rounded_up
@@ -28,6 +25,9 @@ from filmfed.privacy.secret import Secret
 from filmfed.runs.checkpoints import Arrays, Checkpoint
 from filmfed.runs.noised_scores import RecordScores
 from filmfed.runs.run_folder import RunFolder
+from filmfed.training.facts import public_facts
+from filmfed.training.lifecycle import Training
+from filmfed.training.loop import Row, has_stopped, median_seconds, run_steps
 
 _PERSONALIZATION = {"personalize_epochs": 0, "personalize_learning_rate": None}  # By default.
 _UNNOISED = ("clients", "non_finite_clients", "train_loss", "bytes_up", "bytes_down", "seconds")

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.placement import HOST
 from filmfed.errors import InputError
-from filmfed.experiments.loop import Row
 from filmfed.fl.clients.local_training import LocalTraining
 from filmfed.fl.clients.rule import UPDATE, Broadcast, Slots
 from filmfed.fl.codecs.encoding import Encoding
-from filmfed.fl.engine.clipping import Tallies
+from filmfed.fl.engine.clipping import ClientTotals
 from filmfed.fl.tff_bridge.aggregation import Aggregation
 from filmfed.fl.tff_bridge.optimizer import ServerOptimizer
 from filmfed.models.gradients import Tensors
-from filmfed.models.runtime.devices import HOST
 from filmfed.runs.checkpoints import Arrays
+from filmfed.training.loop import Row
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -63,19 +63,21 @@ class Server:
             self.optimizer.step(released[UPDATE], broadcast.round_index)
 
     def metrics(
-        self, broadcast: Broadcast, sampled: int, answered: int, tallies: Tallies | None
+        self, broadcast: Broadcast, sampled: int, answered: int, client_totals: ClientTotals | None
     ) -> Row:
-        """A round's row. It has no tallies if it was abandoned."""
+        """A round's row. It has no client_totals if it was abandoned."""
         clip = self.aggregation.summation.clip(broadcast.for_aggregator)
-        examples = float(tallies.examples) if tallies else 0
+        examples = float(client_totals.examples) if client_totals else 0
         return {
             "clients": answered,
-            "non_finite_clients": int(tallies.non_finite) if tallies else 0,
-            "train_loss": float(tallies.loss) / examples if tallies and examples else None,
+            "non_finite_clients": int(client_totals.non_finite) if client_totals else 0,
+            "train_loss": float(client_totals.loss) / examples
+            if client_totals and examples
+            else None,
             "clip": None if clip is None else float(clip),
             "bytes_up": self.bytes_up and answered * self.bytes_up,
             "bytes_down": sampled * self.bytes_down,
-            **({} if tallies else {"abandoned": True}),
+            **({} if client_totals else {"abandoned": True}),
         }
 
     def state(self) -> tuple[Arrays, Arrays]:

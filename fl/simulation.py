@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from filmfed.devices.placement import Placement
 from filmfed.errors import InputError
-from filmfed.experiments.fingerprints import own_modules
-from filmfed.experiments.workers import start_workers
 from filmfed.fl.audited_round import AuditedRound
 from filmfed.fl.clients.contract import check_client_rule, placement_for
 from filmfed.fl.clients.local_training import LocalTraining
@@ -32,19 +31,20 @@ from filmfed.fl.tff_bridge.users_aggregator import UsersAggregation
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.loading import given_or_loaded
 from filmfed.imagesets.partition import Federation, federate
-from filmfed.models.backbones.store import Weights
 from filmfed.models.classifier import Classifier, Normalization
-from filmfed.models.identity import data_facts
-from filmfed.models.own.purity import blamed_on
-from filmfed.models.runtime.devices import Placement
+from filmfed.models.purity import blamed_on
 from filmfed.models.saving.trained import with_stored_weights
-from filmfed.models.task import Task
+from filmfed.models.weights import Weights
 from filmfed.privacy.auditing.canaries import Canaries
 from filmfed.privacy.mechanisms.contract import check_mechanism
 from filmfed.privacy.plan import Draw, Plan
 from filmfed.privacy.samplers import Sampler
 from filmfed.privacy.secret import Secret
 from filmfed.runs.disclosure import DataFacts
+from filmfed.training.fingerprints import own_modules
+from filmfed.training.identity import data_facts
+from filmfed.training.task import Task
+from filmfed.training.workers import start_workers
 
 
 @dataclasses.dataclass(frozen=True)

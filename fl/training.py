@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from filmfed.console import log
-from filmfed.experiments.life import carry_out
 from filmfed.fl.config import AuditConfig, FederatedConfig
 from filmfed.fl.parts import Metric, Parts, Progress
 from filmfed.fl.planning import auto
@@ -15,21 +14,22 @@ from filmfed.imagesets.inspection import summary
 from filmfed.imagesets.loading import check_for_run, given_or_loaded
 from filmfed.imagesets.partition import NO_SCORE, federate
 from filmfed.memory import require_memory
-from filmfed.models.facts import draw_from
-from filmfed.models.heads.choice import as_chosen_before
-from filmfed.models.identity import given_data, with_earlier_task
 from filmfed.privacy.mechanisms.mechanism import Mechanism
 from filmfed.privacy.plan import Draw
 from filmfed.runs.history import Result
 from filmfed.runs.run_folder import open_run
 from filmfed.runs.settings import bytes_of_rows
+from filmfed.training.choice import as_chosen_before
+from filmfed.training.facts import draw_from
+from filmfed.training.identity import given_data, with_earlier_task
+from filmfed.training.lifecycle import run_to_end
 
 if TYPE_CHECKING:
     from filmfed.fl.clients.rule import ClientRule
     from filmfed.fl.codecs.codec import Codec
     from filmfed.fl.evaluation.held_out import Evaluator
     from filmfed.fl.simulation import Simulation
-    from filmfed.models.adaptations.adaptation import Adaptation
+    from filmfed.models.adaptation import Adaptation
 
 MAY_GROW = ("total_rounds", "epsilon")
 
@@ -122,7 +122,7 @@ def run_with(
 
         from filmfed.fl.run import FederatedTraining
 
-        return carry_out(run, FederatedTraining(simulation, run.resolved))
+        return run_to_end(run, FederatedTraining(simulation, run.resolved))
 
 
 def load_simulation(
@@ -152,7 +152,7 @@ def load_simulation(
 
     # TensorFlow takes seconds to load, so it waits until the data has passed.
     from filmfed.fl.simulation import Simulation
-    from filmfed.models.task import Task
+    from filmfed.training.task import Task
 
     task = Task(config, dataset, seed=config.seed, private=is_private, parts=parts.model)
     draw = (

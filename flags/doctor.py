@@ -71,8 +71,8 @@ def machine() -> Iterator[tuple[str, str]]:
 
 
 def _devices() -> Iterator[tuple[str, str]]:
-    from filmfed.models.runtime import gpu_problems
-    from filmfed.models.runtime.cards import cards
+    from filmfed.devices import gpu_problems
+    from filmfed.devices.cards import cards
 
     driver = gpu_problems.nvidia_driver()
     if driver or not cards():
@@ -87,8 +87,8 @@ def _devices() -> Iterator[tuple[str, str]]:
 
 def gpu_status() -> tuple[bool, bool]:
     """Returns whether a run would use a GPU, and whether it would have to leave a card out."""
-    from filmfed.models.runtime.cards import cards
-    from filmfed.models.runtime.gpu_problems import why_card_would_fail, why_gpu_is_unused
+    from filmfed.devices.cards import cards
+    from filmfed.devices.gpu_problems import why_card_would_fail, why_gpu_is_unused
 
     is_unfit = [bool(why_card_would_fail(card) or why_gpu_is_unused()) for card in cards()]
     return not all(is_unfit), any(is_unfit)

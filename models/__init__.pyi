@@ -1,10 +1,10 @@
-from .adaptations.adaptation import Adaptation
-from .backbones.extractor import Extractor
-from .backbones.store import Site
+from .adaptation import Adaptation
 from .catalog import BackboneEntry, register_backbone
+from .extractor import Extractor
 from .ops.layers import Layers
 from .saving.keras_models import keras_backbone
 from .saving.serving import ExportConfig, PredictConfig, export, load_keras_model, predict
+from .weights import Site
 
 __all__ = [
     "Adaptation",

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from filmfed.devices.feeds.feed import feed_of
+from filmfed.devices.feeds.inputs import Inputs
+from filmfed.devices.placement import PhysicalBatch, Placement
 from filmfed.models.classifier import Classifier
-from filmfed.models.feeds.feed import feed_of
-from filmfed.models.feeds.inputs import Inputs
 from filmfed.models.gradients import Batch
 from filmfed.models.prediction import physical_batch
-from filmfed.models.runtime.devices import PhysicalBatch, Placement
 
 _USUAL_WIDTH = 512
 _FEWEST_IMAGES = 4

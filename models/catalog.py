@@ -4,9 +4,10 @@ import dataclasses
 import pkgutil
 import re
 
+from filmfed.devices.settings import DeviceSettings
 from filmfed.errors import InputError, suggestion
 from filmfed.memory import require_memory
-from filmfed.models.adaptations.adaptation import Adaptation
+from filmfed.models.adaptation import Adaptation
 from filmfed.settings import Settings, setting
 
 
@@ -133,24 +134,6 @@ class BackboneSettings(Settings):
         if self.random_weights:  # A ResNet's last stage alone, so as not to wait for TensorFlow.
             channels = self.width * 2 ** (self.feature_block - 1)
             require_memory(8 * 31 * channels**2, f"--width={self.width}")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class DeviceSettings(Settings):
-    """Device"""
-
-    compile: str = setting(
-        "auto",
-        "Compile steps with XLA, in fixed shapes, over data kept on the device. auto: on a GPU. "
-        "always takes that route on a CPU too, where it is slower.",
-        choices=("auto", "always", "never"),
-        may_change=True,
-    )
-    tf32: bool = setting(
-        True,
-        "On a GPU, multiply float32 matrices in TensorFloat-32. The clip holds either way.",
-        may_change=True,
-    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

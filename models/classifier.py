@@ -14,20 +14,20 @@ from typing import Any
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.feeds.stored import gathered, shown
 from filmfed.errors import InputError
 from filmfed.keys import generator
-from filmfed.models.adaptations.adaptation import Adaptation
+from filmfed.models.adaptation import Adaptation
 from filmfed.models.adaptations.adapted import AdaptedWeights
 from filmfed.models.backbones.backbone import Outline
-from filmfed.models.backbones.extractor import Extractor
 from filmfed.models.backbones.small_cnn import small_cnn
-from filmfed.models.backbones.store import Weights, WeightSpec
 from filmfed.models.catalog import as_adaptation
-from filmfed.models.feeds.stored import gathered, shown
+from filmfed.models.extractor import Extractor
 from filmfed.models.gradients import Batch, Gradients, Tensors
+from filmfed.models.loss import Loss, each_alone
 from filmfed.models.ops.layers import Layers
 from filmfed.models.ops.norms import group_moments
-from filmfed.models.own.loss import Loss, each_alone
+from filmfed.models.weights import Weights, WeightSpec
 
 
 @dataclasses.dataclass(frozen=True)

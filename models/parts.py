@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from filmfed.errors import InputError
-from filmfed.models.adaptations.adaptation import Adaptation
+from filmfed.models.adaptation import Adaptation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +39,7 @@ class ModelParts:
             raise InputError(f"`loss` must be a function of labels and logits, not {self.loss!r}.")
         for name in ("model", "backbone"):
             if (network := getattr(self, name)) is not None:
-                from filmfed.models.backbones.extractor import Extractor
+                from filmfed.models.extractor import Extractor
                 from filmfed.models.own.traced import TracedModel
 
                 if not isinstance(network, Extractor):

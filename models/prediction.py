@@ -8,20 +8,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.feeds.feed import feed_of
+from filmfed.devices.feeds.inputs import Inputs
+from filmfed.devices.flat_function import FlatFunction
+from filmfed.devices.placement import PhysicalBatch, Placement, ReplicaPool
 from filmfed.models.classifier import Classifier
-from filmfed.models.feeds.feed import feed_of
-from filmfed.models.feeds.inputs import Inputs
 from filmfed.models.metrics import Predictions, score
-from filmfed.models.runtime.devices import Lanes, PhysicalBatch, Placement
-from filmfed.models.runtime.flat_function import FlatFunction
 
 _Replica = TypeVar("_Replica")
 _Kept = TypeVar("_Kept")
 
 
-def lanes_of(
+def replica_pool(
     classifier: Classifier, placement: Placement, build: Callable[[Classifier], _Replica]
-) -> Lanes[_Replica]:
+) -> ReplicaPool[_Replica]:
     """Builds something from the classifier on each device."""
 
     def on_device(index: int) -> _Replica:
@@ -29,7 +29,7 @@ def lanes_of(
             return build(dataclasses.replace(classifier, extractor=classifier.extractor.replica()))
         return build(classifier)
 
-    return Lanes(placement, on_device)
+    return ReplicaPool(placement, on_device)
 
 
 def physical_batch(classifier: Classifier, placement: Placement, size: int | None) -> PhysicalBatch:
@@ -50,7 +50,7 @@ class Predictor:
         self._batch = physical_batch(classifier, placement, batch_size)
         weights = {name: tf.TensorSpec(w.shape) for name, w in classifier.initial_weights().items()}
         signature = [weights, classifier.batch_spec().inputs]
-        self._lanes = lanes_of(
+        self._pool = replica_pool(
             classifier,
             placement,
             lambda replica: FlatFunction(placement, replica.logits, signature),
@@ -95,6 +95,6 @@ class Predictor:
                 return keep(logits(tensors, examples).numpy()[: len(positions)], positions)
 
             chunks = np.split(wanted, range(size, len(wanted), size))
-            return list(self._lanes.map(predict, chunks))
+            return list(self._pool.map(predict, chunks))
 
         return self._batch.fit(attempt)

@@ -25,7 +25,7 @@ def shared():
 @pytest.fixture(scope="session", autouse=True)
 def without_curves():
     """Drawing takes much of a tiny run. The demo's test looks at a real curve."""
-    with mock.patch("filmfed.experiments.life.plot_learning_curve"):
+    with mock.patch("filmfed.training.lifecycle.plot_learning_curve"):
         yield
 
 

@@ -22,7 +22,7 @@ from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.few_shot import hold_out
 from filmfed.imagesets.readers.arrays import from_arrays, read_arrays
 from filmfed.models.catalog import ModelSettings
-from filmfed.models.task import Task
+from filmfed.training.task import Task
 
 METHODS = ("dp_sgd", "dp_sgld", "dp_dfa", "pate")
 EPSILONS = (1, 2)

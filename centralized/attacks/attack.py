@@ -10,16 +10,16 @@ from filmfed.centralized.attacks import lira
 from filmfed.centralized.attacks.shadow_models import Collector, ShadowModels
 from filmfed.centralized.config import AttackConfig
 from filmfed.console import log
-from filmfed.experiments.loop import run_steps
-from filmfed.experiments.workers import start_workers
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.inspection import summary
-from filmfed.models.identity import given_data
 from filmfed.privacy.guarantee import NOT_PRIVATE
 from filmfed.runs.checkpoints import Arrays
 from filmfed.runs.disclosure import DataFacts
 from filmfed.runs.migrations.format_2 import has_old_draw
 from filmfed.runs.run_folder import open_run
+from filmfed.training.identity import given_data
+from filmfed.training.loop import run_steps
+from filmfed.training.workers import start_workers
 
 _NOTE = "This is the ε of one shadow model. The attack's own scores and checkpoints are outside it."
 

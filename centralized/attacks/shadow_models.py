@@ -10,16 +10,16 @@ from filmfed.centralized.config import AttackConfig
 from filmfed.centralized.dp_sgd import DpSgd
 from filmfed.centralized.learner import Job, drawn
 from filmfed.centralized.methods.descent import Descent
+from filmfed.devices.feeds.inputs import Inputs
 from filmfed.errors import InputError
-from filmfed.experiments.loop import Row
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.loading import given_or_loaded
 from filmfed.keys import generator
 from filmfed.memory import require_memory
-from filmfed.models.feeds.inputs import Inputs
 from filmfed.models.prediction import Predictor
-from filmfed.models.task import Task
 from filmfed.runs.checkpoints import Arrays, Checkpoint
+from filmfed.training.loop import Row
+from filmfed.training.task import Task
 
 _MODELS_A_BLOCK = 8
 _BYTES_A_SCORE = 32

@@ -11,12 +11,12 @@ from filmfed.backend import tf
 from filmfed.centralized.keras_loop.example_gradients import ExampleGradients, Loss
 from filmfed.errors import InputError
 from filmfed.models.gradients import Gradients, Tensors
-from filmfed.models.means import PrivateMean
-from filmfed.models.saving.keras_variables import tf_variable
+from filmfed.models.own.keras_variables import tf_variable
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.plan import make_plan
 from filmfed.privacy.secret import Secret
 from filmfed.privacy.settings import NoiseSettings
+from filmfed.training.means import PrivateMean
 
 
 class DPOptimizer:

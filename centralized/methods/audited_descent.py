@@ -11,13 +11,13 @@ from filmfed.centralized.batch_sums import Summing, Sums
 from filmfed.centralized.dp_sgd import Outcome
 from filmfed.centralized.learner import Job
 from filmfed.centralized.methods.descent import Descent
+from filmfed.devices.feeds.inputs import Inputs
 from filmfed.errors import InputError
 from filmfed.layout import Layout
-from filmfed.models.feeds.inputs import Inputs
 from filmfed.models.gradients import Tensors
-from filmfed.models.means import PrivateMean
 from filmfed.privacy.auditing.canaries import Canaries, CanarySettings
 from filmfed.runs.checkpoints import Arrays
+from filmfed.training.means import PrivateMean
 
 
 class AuditedDescent(Descent):

@@ -11,10 +11,10 @@ from filmfed.backend import tf
 from filmfed.centralized.learner import Job, Learner
 from filmfed.centralized.normalizers import flattened
 from filmfed.errors import InputError
-from filmfed.experiments.loop import Row
-from filmfed.models.backbones.store import Weights
-from filmfed.models.private_sums import example_records, private_sum
+from filmfed.models.weights import Weights
 from filmfed.runs.checkpoints import Arrays
+from filmfed.training.loop import Row
+from filmfed.training.private_sums import example_records, private_sum
 
 _WIDEST_SECOND_MOMENT = 8_192
 
@@ -49,13 +49,13 @@ class ClosedForm(SolvedHead):
             )
         if model.multi_label:
             raise InputError("Prototypes and least squares need one label an image.")
-        if model.normalization.kind == "none" and not job.normalizer.one_off:
+        if model.normalization.kind == "none" and not job.normalizer.full_batch_noise:
             unit = dataclasses.replace(model.normalization, kind="l2")
             self.classifier = dataclasses.replace(model, normalization=unit)
 
     @abc.abstractmethod
     def solve(self, noise: Sequence[float | None]) -> np.ndarray:
-        """The head's kernel, given a multiplier for each of `one_off_shares`."""
+        """The head's kernel, given a multiplier for each of `full_batch_shares`."""
 
     def unit(self, x: tf.Tensor) -> tf.Tensor:
         return tf.math.l2_normalize(flattened(self.classifier.normalization(x)), 1)
@@ -79,7 +79,7 @@ class ClosedForm(SolvedHead):
         )
 
     def advance(self, index: int) -> Row:
-        kernel = self.solve(self.one_off_noise()[1]).astype(np.float32)
+        kernel = self.solve(self.full_batch_multipliers()[1]).astype(np.float32)
         self._weights = {"head.bias": np.zeros_like(kernel[0]), "head.weight": kernel}
         return {"examples": len(self.job.train)}
 
@@ -87,7 +87,7 @@ class ClosedForm(SolvedHead):
 class Prototypes(ClosedForm):
     """Classifies by the cosine to each class's sum."""
 
-    one_off_shares = (1.0,)
+    full_batch_shares = (1.0,)
 
     def solve(self, noise: Sequence[float | None]) -> np.ndarray:
         # Centring would drown a small class, so it needs classes that are known to be equal.
@@ -98,7 +98,7 @@ class Prototypes(ClosedForm):
 class LeastSquares(ClosedForm):
     """Ridge regression on one-hot labels, from the class sums and Σxxᵀ."""
 
-    one_off_shares = (0.8, 0.2)
+    full_batch_shares = (0.8, 0.2)
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

@@ -8,12 +8,12 @@ from filmfed.centralized.batch_sums import BatchSums, GradientFunction, Summing
 from filmfed.centralized.dp_sgd import DpSgd, Outcome, State, state_from_arrays, state_to_arrays
 from filmfed.centralized.learner import Job, Learner
 from filmfed.centralized.update_rules import Adam, Sgd, UpdateRule
-from filmfed.experiments.loop import Row
-from filmfed.models.backbones.store import Weights
+from filmfed.devices.feeds.inputs import Inputs
 from filmfed.models.classifier import Classifier
-from filmfed.models.feeds.inputs import Inputs
-from filmfed.models.means import Mean, PlainMean, PrivateMean
+from filmfed.models.weights import Weights
 from filmfed.runs.checkpoints import Arrays
+from filmfed.training.loop import Row
+from filmfed.training.means import Mean, PlainMean, PrivateMean
 
 
 class Descent(Learner):

@@ -11,13 +11,13 @@ from filmfed.centralized.config import TrainConfig
 from filmfed.centralized.learner import Job, Learner
 from filmfed.centralized.methods.closed_form import SolvedHead
 from filmfed.errors import InputError
-from filmfed.experiments.loop import Row
 from filmfed.models.classifier import Normalization
-from filmfed.models.heads.choice import check_fits_closed_form
-from filmfed.models.heads.fitting import fit_head, weights_and_normalization
-from filmfed.models.heads.means import Balance, Factors, Noisy, Rows, shares
-from filmfed.models.heads.statistics import label_rows, unit
-from filmfed.models.private_sums import example_records, private_sum
+from filmfed.training.choice import check_fits_closed_form
+from filmfed.training.closed_form.fitting import fit_head, weights_and_normalization
+from filmfed.training.closed_form.means import Balance, Factors, Noisy, Rows, shares
+from filmfed.training.closed_form.statistics import label_rows, unit
+from filmfed.training.loop import Row
+from filmfed.training.private_sums import example_records, private_sum
 
 
 class WhitenedHead(SolvedHead):
@@ -32,7 +32,7 @@ class WhitenedHead(SolvedHead):
         check_fits_closed_form(job.classifier.feature_shape)
         self.classifier = dataclasses.replace(job.classifier, normalization=Normalization("l2"))
         self._refinement_steps = job.config.refinement_steps
-        self.one_off_shares = shares(self._refinement_steps)
+        self.full_batch_shares = shares(self._refinement_steps)
 
     def advance(self, index: int) -> Row:
         (width,), multi_label = self.classifier.feature_shape, self.classifier.multi_label
@@ -58,7 +58,7 @@ class _MeansOverExamples:
         self, record: Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]], clip: float
     ) -> Noisy:
         learner, number = self._learner, next(self._numbers)
-        noise, count = learner.one_off_noise()[1][number] or 0.0, len(learner.inputs)
+        noise, count = learner.full_batch_multipliers()[1][number] or 0.0, len(learner.inputs)
 
         def records(features: tf.Tensor, labels: tf.Tensor) -> list[np.ndarray]:
             rows = label_rows(labels.numpy(), learner.classifier.num_classes)

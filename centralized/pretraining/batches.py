@@ -10,13 +10,13 @@ from filmfed.backend import tf
 from filmfed.centralized.pretraining import device_views, views
 from filmfed.centralized.pretraining.config import PretrainConfig
 from filmfed.centralized.pretraining.objectives import Objective
+from filmfed.devices.feeds.decoding import Decoder
+from filmfed.devices.feeds.feed import feed_of
+from filmfed.devices.feeds.inputs import ImageInputs
+from filmfed.devices.feeds.stored import gathered
+from filmfed.devices.placement import Placement
 from filmfed.imagesets.dataset import Images, Split
 from filmfed.keys import generator
-from filmfed.models.feeds.decoding import Decoder
-from filmfed.models.feeds.feed import feed_of
-from filmfed.models.feeds.inputs import ImageInputs
-from filmfed.models.feeds.stored import gathered
-from filmfed.models.runtime.devices import Placement
 from filmfed.threads import core_count, map_ahead
 
 _LARGEST_STORED_SCALE = 2  # Of a view's side, which leaves a small crop some detail.

@@ -2,9 +2,10 @@
 
 import dataclasses
 
+from filmfed.devices.settings import DeviceSettings
 from filmfed.errors import InputError
 from filmfed.imagesets.settings import DataSettings
-from filmfed.models.catalog import HUB, BackboneSettings, DeviceSettings
+from filmfed.models.catalog import HUB, BackboneSettings
 from filmfed.runs.settings import RunSettings
 from filmfed.settings import Settings, setting
 

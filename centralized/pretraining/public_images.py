@@ -11,10 +11,10 @@ from filmfed.errors import InputError
 from filmfed.imagesets.dataset import ArrayImages, Dataset, Images, Split
 from filmfed.imagesets.few_shot import draw_examples
 from filmfed.imagesets.loading import load_dataset, load_unlabelled
+from filmfed.imagesets.overlap import Sketch
 from filmfed.imagesets.readers.tfds import sets as tfds_sets
 from filmfed.imagesets.readers.tfds.tasks import TASKS
 from filmfed.keys import generator
-from filmfed.models.overlap import Sketch
 
 _DEFAULT_CROPS = 50_000
 

@@ -11,20 +11,20 @@ from filmfed.centralized.pretraining.objectives import Contrastive, Objective, S
 from filmfed.centralized.pretraining.public_images import PublicImages, public_images
 from filmfed.centralized.pretraining.trainer import Pretrainer
 from filmfed.console import log
+from filmfed.devices.placement import Placement
 from filmfed.errors import InputError
-from filmfed.experiments.loop import run_steps
 from filmfed.files import digest, write_atomically
 from filmfed.imagesets.dataset import Dataset
 from filmfed.keys import generator
 from filmfed.models.backbones import weight_files
 from filmfed.models.backbones.backbone import Architecture, Outline, load_backbone, pretraining_info
-from filmfed.models.backbones.store import Weights
-from filmfed.models.identity import given_data
-from filmfed.models.runtime.devices import Placement
+from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import NOT_PRIVATE
 from filmfed.runs.curves import plot_learning_curve
 from filmfed.runs.disclosure import DataFacts
 from filmfed.runs.run_folder import open_run
+from filmfed.training.identity import given_data
+from filmfed.training.loop import run_steps
 
 VIEWS_SHEET = "views.png"
 _IMAGES_ON_SHEET, _DRAWS_ON_SHEET = 8, 4

@@ -9,16 +9,16 @@ from filmfed.backend import tf
 from filmfed.centralized.pretraining.batches import Batches
 from filmfed.centralized.pretraining.config import PretrainConfig
 from filmfed.centralized.pretraining.objectives import Objective
+from filmfed.devices.flat_function import FlatFunction
+from filmfed.devices.placement import Placement
 from filmfed.errors import InputError
-from filmfed.experiments.loop import Row
 from filmfed.memory import is_out_of_memory
 from filmfed.models.backbones.backbone import Architecture, Outline
-from filmfed.models.backbones.store import Weights
 from filmfed.models.gradients import Tensors
 from filmfed.models.ops.layers import Layers
-from filmfed.models.runtime.devices import Placement
-from filmfed.models.runtime.flat_function import FlatFunction
+from filmfed.models.weights import Weights
 from filmfed.runs.checkpoints import Arrays, Checkpoint
+from filmfed.training.loop import Row
 
 # A step of the run is a row of metrics and a chance to stop. An epoch can take hours.
 UPDATES_A_STEP = 20

@@ -7,19 +7,19 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.centralized.normalizers import Normalizer
+from filmfed.devices.feeds.inputs import Inputs
 from filmfed.models.classifier import Normalization
-from filmfed.models.feeds.inputs import Inputs
-from filmfed.models.private_sums import example_records, private_sum
 from filmfed.privacy.secret import Secret
+from filmfed.training.private_sums import example_records, private_sum
 
 _LEAST_VARIANCE = 1e-5
 
 
 class ChannelStatistics(Normalizer):
-    """Two one-off sums: of each example's channel means of x, and of x², each clipped whole."""
+    """Two full-batch sums: of each example's channel means of x, and of x², each clipped whole."""
 
     def __init__(self, noise_multiplier: float, mean_clip: float, square_clip: float) -> None:
-        self.one_off = (noise_multiplier, noise_multiplier)
+        self.full_batch_noise = (noise_multiplier, noise_multiplier)
         self._clips = {1: mean_clip, 2: square_clip}
 
     def moment(

@@ -13,15 +13,15 @@ from filmfed.centralized.probing.teachers import Lessons
 from filmfed.centralized.probing.voting import NO_ANSWER, ConfidentGnMax
 from filmfed.console import log
 from filmfed.errors import InputError
-from filmfed.experiments.loop import Row
 from filmfed.imagesets.dataset import Source, Split, Vectors
 from filmfed.imagesets.loading import load_unlabelled
+from filmfed.imagesets.overlap import Sketch, refuse_overlap
 from filmfed.keys import generator
-from filmfed.models.backbones.store import Weights
-from filmfed.models.identity import examples_digest
-from filmfed.models.overlap import Sketch, refuse_overlap
+from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.runs.checkpoints import Arrays
+from filmfed.training.identity import examples_digest
+from filmfed.training.loop import Row
 
 _ANSWERS = "answers"
 
@@ -44,13 +44,15 @@ class Pate(Learner):
             check_noise=config.threshold_noise_ratio,
             vote_noise=1.0,
         )
-        self.one_off_shares = self._unscaled.shares()
+        self.full_batch_shares = self._unscaled.shares()
         self._answers = np.full(len(self._queries), NO_ANSWER)
         self._student: Weights = {}
 
     @functools.cached_property
     def aggregator(self) -> ConfidentGnMax:
-        return self._unscaled.with_multipliers([noise or 0 for noise in self.one_off_noise()[1]])
+        return self._unscaled.with_multipliers(
+            [noise or 0 for noise in self.full_batch_multipliers()[1]]
+        )
 
     def advance(self, index: int) -> Row:
         config, task = self.config, self.job.task

@@ -13,9 +13,9 @@ from filmfed.centralized.probing.normalization import ChannelStatistics
 from filmfed.centralized.probing.pate import Pate
 from filmfed.centralized.running import run_method
 from filmfed.centralized.training import METHODS as METHODS_OF_TRAIN
+from filmfed.devices.placement import HOST
 from filmfed.imagesets.dataset import Dataset
 from filmfed.models.classifier import Classifier, Normalization
-from filmfed.models.runtime.devices import HOST
 from filmfed.runs.history import Result
 
 METHODS: dict[str, Callable[[Job], Learner]] = {

@@ -9,17 +9,17 @@ from filmfed.centralized.batch_sums import BatchSums
 from filmfed.centralized.dp_sgd import DpSgd
 from filmfed.centralized.update_rules import Adam
 from filmfed.console import progress_bar
+from filmfed.devices.feeds.inputs import Inputs
+from filmfed.devices.placement import Placement
 from filmfed.imagesets.dataset import Images, Split, Vectors
 from filmfed.keys import key_of
-from filmfed.models.backbones.store import Weights
 from filmfed.models.classifier import Classifier
-from filmfed.models.feeds.inputs import Inputs
-from filmfed.models.means import PlainMean
 from filmfed.models.prediction import Predictor
-from filmfed.models.runtime.devices import Placement
+from filmfed.models.weights import Weights
 from filmfed.privacy.samplers import PoissonSampler
 from filmfed.privacy.secret import Secret
 from filmfed.threads import core_count, map_ahead
+from filmfed.training.means import PlainMean
 
 _PARAMETERS_AT_ONCE = 2**22
 

@@ -14,14 +14,14 @@ from filmfed.centralized.methods.descent import Descent
 from filmfed.centralized.tuning.uncharged import CLIP_RANGE
 from filmfed.console import log
 from filmfed.errors import InputError
-from filmfed.experiments.loop import Row
-from filmfed.models.backbones.store import Weights
 from filmfed.models.prediction import Predictor
+from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.plan import Plan
 from filmfed.privacy.search import SCORE_SHARE, Search
 from filmfed.runs.checkpoints import Arrays, Checkpoint
 from filmfed.runs.run_folder import RunFolder
+from filmfed.training.loop import Row
 
 _RATE_SPREAD = 10.0
 _SEARCHED = ("learning_rate", "l2_norm_clip")  # Neither changes a trial's privacy.
@@ -42,7 +42,7 @@ class ChargedSearch(Learner):
         self._tuning = tuning
         self._search = Search(tuning.tune_trials, tuning.trial_distribution)
         self._template = Descent(self.job)
-        self._template.one_off_shares = () if tuning.public_validation else (SCORE_SHARE,)
+        self._template.full_batch_shares = () if tuning.public_validation else (SCORE_SHARE,)
         self._arrays: Arrays = {}
         self._count = 0
 
@@ -57,7 +57,7 @@ class ChargedSearch(Learner):
         """A winner that was written out and then lost is charged too."""
         return self._search.guarantee(self.plan, sum(segments), seeded=self.job.secret.is_seeded)
 
-    def carry_out(self, run: RunFolder, annotate: Callable[[int], Row]) -> list[Row]:
+    def run_to_end(self, run: RunFolder, annotate: Callable[[int], Row]) -> list[Row]:
         """Records no time, and nothing of the losers.
 
         The number of trials outlives an interruption, in an owner-only file. Were it drawn anew,
@@ -103,7 +103,7 @@ class ChargedSearch(Learner):
         top = predictor.logits(trial.weights(), task.inputs(split)).argmax(1)
         labels = split.labels
         right = labels[np.arange(len(top)), top] > 0 if labels.ndim == 2 else labels == top
-        noise = 0.0 if public else self.plan.one_off[-1]
+        noise = 0.0 if public else self.plan.full_batch_noise[-1]
         return float(right.sum() + noise * trial.job.secret.normal("score", size=1)[0])
 
     def weights(self) -> Weights:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.placement import Placement
 from filmfed.errors import InputError
 from filmfed.fl.clients.local_training import LocalTraining
 from filmfed.fl.clients.rule import Broadcast, Client, MeanGradient
 from filmfed.keys import generator
 from filmfed.layout import Layout
 from filmfed.models.gradients import Gradients
-from filmfed.models.own.purity import blamed_on, mixes_examples, refuse_state
-from filmfed.models.runtime.devices import Placement
+from filmfed.models.purity import blamed_on, mixes_examples, refuse_state
 
 _WHAT = "The client rule"
 _SCALES = (1.0, 1.0, 1.0, 1e4, 1e-4)  # Of each made-up client's tensors.

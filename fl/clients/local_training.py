@@ -7,8 +7,8 @@ from filmfed.fl.clients.rule import UPDATE, Broadcast, Client, ClientRule, MeanG
 from filmfed.fl.config import ClientSettings
 from filmfed.fl.engine.program import LocalState, Participants
 from filmfed.layout import Layout
-from filmfed.models.backbones.store import Weights
 from filmfed.models.gradients import Gradients, leading
+from filmfed.models.weights import Weights
 
 
 class LocalTraining:

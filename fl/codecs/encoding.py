@@ -9,7 +9,7 @@ from filmfed.fl.codecs.codec import Codec
 from filmfed.keys import key_of
 from filmfed.layout import Layout
 from filmfed.models.gradients import Tensors
-from filmfed.models.own.purity import blamed_on, refuse_state
+from filmfed.models.purity import blamed_on, refuse_state
 
 _ENCODED = "encoded"
 

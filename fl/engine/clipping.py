@@ -9,7 +9,7 @@ from filmfed.models.gradients import Tensors
 _LONGEST_FLOAT32_SUM = 128
 
 
-class Tallies(NamedTuple):
+class ClientTotals(NamedTuple):
     """Sums over clients, in float32.
 
     Attributes:
@@ -34,7 +34,7 @@ class Clipping(NamedTuple):
 
     scales: tf.Tensor
     all_finite: tf.Tensor
-    tallies: Tallies
+    client_totals: ClientTotals
 
 
 def clipping_of(
@@ -55,7 +55,7 @@ def clipping_of(
     norms = tf.sqrt(tf.where(is_kept, squares, 0))
     bound = tf.cast(math.inf if clip is None else clip, tf.float64)
     scales = tf.cast(tf.where(norms > bound, bound / norms, 1), tf.float32)
-    by_client = Tallies(
+    by_client = ClientTotals(
         clients=tf.cast(is_client, tf.float32),
         non_finite=tf.cast(~has_norm & (examples > 0), tf.float32),
         examples=tf.where(is_counted, examples, 0.0),
@@ -63,8 +63,8 @@ def clipping_of(
         unclipped=tf.where(is_client, tf.cast(norms <= bound, tf.float32) - 0.5, 0.0),
         weight=tf.nn.relu(examples),
     )
-    tallies = Tallies(*map(tf.reduce_sum, by_client))
-    return Clipping(tf.where(is_kept, scales, 0.0), tf.reduce_all(has_norm), tallies)
+    client_totals = ClientTotals(*map(tf.reduce_sum, by_client))
+    return Clipping(tf.where(is_kept, scales, 0.0), tf.reduce_all(has_norm), client_totals)
 
 
 def _squared_norms(values: tf.Tensor) -> tf.Tensor:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.flat_function import FlatFunction
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.engine.partial_sums import PartialSum
 from filmfed.fl.engine.program import ClientProgram, LocalState, Participants, local_weights
 from filmfed.models.classifier import Classifier
 from filmfed.models.gradients import Batch, Gradients
-from filmfed.models.runtime.flat_function import FlatFunction
 
 
 class GroupSteps:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.feeds.inputs import Inputs
+from filmfed.devices.placement import HOST, Placement, ReplicaPool
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.config import FederatedConfig
 from filmfed.fl.engine.group_steps import GroupSteps
@@ -14,10 +16,8 @@ from filmfed.fl.engine.program import ClientProgram, KeptRows, by_client
 from filmfed.fl.engine.schedule import Schedule
 from filmfed.models.batches import GroupedExamples, training_batch
 from filmfed.models.classifier import Classifier
-from filmfed.models.feeds.inputs import Inputs
 from filmfed.models.gradients import Batch
-from filmfed.models.prediction import lanes_of
-from filmfed.models.runtime.devices import HOST, Lanes, Placement
+from filmfed.models.prediction import replica_pool
 from filmfed.threads import map_ahead
 
 _STATE_NUMBERS_A_GROUP = 2**22
@@ -38,7 +38,7 @@ class GroupTrainer:
         self.schedule, self._inputs, self._program = schedule, inputs, program
         self._classifier, self._placement = classifier, placement
         self._batch = training_batch(classifier, placement, config.physical_batch_size)
-        self._lanes: Lanes[GroupSteps] | None = None
+        self._pool: ReplicaPool[GroupSteps] | None = None
         with tf.device(HOST):
             self._zero = program.summation.zero()
         fitting = _STATE_NUMBERS_A_GROUP // program.training.state.size
@@ -51,7 +51,7 @@ class GroupTrainer:
         broadcast: Broadcast,
         kept: Mapping[int, np.ndarray],
     ) -> tuple[PartialSum, KeptRows]:
-        lanes = self._lanes = self._lanes or lanes_of(
+        pool = self._pool = self._pool or replica_pool(
             self._classifier,
             self._placement,
             lambda replica: GroupSteps(self._program, replica, broadcast),
@@ -67,8 +67,8 @@ class GroupTrainer:
                 next_kept.update(rows)
                 return total
 
-            groups = self.schedule.groups(cohort, batch_size, self._most_clients, lanes.count)
-            return self._program.summation.merged(lanes.map(train_group, groups)), next_kept
+            groups = self.schedule.groups(cohort, batch_size, self._most_clients, pool.threads)
+            return self._program.summation.merged(pool.map(train_group, groups)), next_kept
 
         return self._batch.fit(attempt)
 

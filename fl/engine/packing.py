@@ -50,7 +50,7 @@ class PassShapes:
         return self.step_size > self.sizes[-1]
 
 
-class Seat(NamedTuple):
+class Assignment(NamedTuple):
     """A client's part in a pass.
 
     Attributes:
@@ -68,57 +68,59 @@ class Seat(NamedTuple):
     start: int
 
 
-def pack(examples: Sequence[int], starts: Sequence[int], shapes: PassShapes) -> list[list[Seat]]:
+def pack(
+    examples: Sequence[int], starts: Sequence[int], shapes: PassShapes
+) -> list[list[Assignment]]:
     """Each pass takes the next step of as many clients as fit, those with most left first."""
     waiting = [
-        list(_seats(row, count, start, shapes))[::-1]
+        list(_assignments(row, count, start, shapes))[::-1]
         for row, (count, start) in enumerate(zip(examples, starts, strict=True))
     ]
     passes = []
     while waiting := sorted(filter(None, waiting), key=len, reverse=True):
-        seats: list[Seat] = []
+        assignments: list[Assignment] = []
         room = shapes.sizes[-1]
         for queue in waiting:
             if queue[-1].examples <= room:
-                seats.append(queue.pop())
-                room -= seats[-1].examples
-                if not room or len(seats) == shapes.clients:
+                assignments.append(queue.pop())
+                room -= assignments[-1].examples
+                if not room or len(assignments) == shapes.clients:
                     break
-        passes.append(seats)
+        passes.append(assignments)
     return passes
 
 
-def _seats(row: int, examples: int, start: int, shapes: PassShapes) -> Iterator[Seat]:
+def _assignments(row: int, examples: int, start: int, shapes: PassShapes) -> Iterator[Assignment]:
     for step_start in range(0, examples, shapes.step_size):
         step_stop = min(step_start + shapes.step_size, examples)
         for first in range(step_start, step_stop, shapes.sizes[-1]):
             stop = min(first + shapes.sizes[-1], step_stop)
             completed = step_stop - step_start if stop == step_stop else 0
-            yield Seat(row, stop - first, completed, first == 0, start + first)
+            yield Assignment(row, stop - first, completed, first == 0, start + first)
 
 
-def size_of(seats: Sequence[Seat], shapes: PassShapes) -> int:
+def size_of(assignments: Sequence[Assignment], shapes: PassShapes) -> int:
     if len(shapes.sizes) == 1:
         return shapes.sizes[0]
-    filled = sum(seat.examples for seat in seats)
+    filled = sum(assignment.examples for assignment in assignments)
     return next(size for size in shapes.sizes if size >= filled)
 
 
 def as_arrays(
-    passes: Sequence[Sequence[Seat]], size: int, shapes: PassShapes
+    passes: Sequence[Sequence[Assignment]], size: int, shapes: PassShapes
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Visits [passes, size] and seats [passes, clients, 5], for passes of one size.
+    """Visits [passes, size] and assignments [passes, clients, 5], for passes of one size.
 
-    Padding repeats a pass's first example. Empty seats point at the table's spare last row.
+    Padding repeats a pass's first example. Empty assignments point at the table's spare last row.
     """
-    seats = np.zeros((len(passes), shapes.clients, len(Seat._fields)), np.int64)
-    seats[:, :, 0] = shapes.rows
+    assignments = np.zeros((len(passes), shapes.clients, len(Assignment._fields)), np.int64)
+    assignments[:, :, 0] = shapes.rows
     is_taken = np.arange(shapes.clients) < np.array(list(map(len, passes)))[:, None]
-    fields = [field for taken in passes for seat in taken for field in seat]
-    seats[is_taken] = np.reshape(fields, (-1, len(Seat._fields)))
-    _, counts, _, _, starts = np.moveaxis(seats, 2, 0)
+    fields = [field for taken in passes for assignment in taken for field in assignment]
+    assignments[is_taken] = np.reshape(fields, (-1, len(Assignment._fields)))
+    _, counts, _, _, starts = np.moveaxis(assignments, 2, 0)
     is_filled = np.arange(size) < counts.sum(1, keepdims=True)
     shifts = np.repeat((starts - (counts.cumsum(1) - counts)).ravel(), counts.ravel())
     visits = np.repeat(starts[:, :1], size, 1)
     visits[is_filled] = shifts + np.nonzero(is_filled)[1]
-    return visits, seats
+    return visits, assignments

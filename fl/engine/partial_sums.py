@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from filmfed.backend import tf
-from filmfed.fl.engine.clipping import Clipping, Tallies
+from filmfed.devices.placement import products_are_rounded
+from filmfed.fl.engine.clipping import ClientTotals, Clipping
 from filmfed.layout import Layout
 from filmfed.models.gradients import Tensors, leading
-from filmfed.models.runtime.devices import products_are_rounded
 from filmfed.privacy.mechanisms.mechanism import Mechanism
 from filmfed.privacy.mechanisms.queries import summand_spec
 
@@ -19,7 +19,7 @@ class PartialSum(NamedTuple):
     """`sums` is tensors in any nest, in the form of its `Summation`."""
 
     sums: Any
-    tallies: Tallies
+    client_totals: ClientTotals
 
 
 class Summation(abc.ABC):
@@ -53,11 +53,11 @@ class Summation(abc.ABC):
         return tf.nest.map_structure(tf.add, left, right)
 
     def zero(self) -> PartialSum:
-        return PartialSum(self.zeros(), Tallies(*[tf.zeros([])] * len(Tallies._fields)))
+        return PartialSum(self.zeros(), ClientTotals(*[tf.zeros([])] * len(ClientTotals._fields)))
 
     def add(self, left: PartialSum, right: PartialSum) -> PartialSum:
-        tallies = Tallies(*map(tf.add, left.tallies, right.tallies))
-        return PartialSum(self.add_sums(left.sums, right.sums), tallies)
+        client_totals = ClientTotals(*map(tf.add, left.client_totals, right.client_totals))
+        return PartialSum(self.add_sums(left.sums, right.sums), client_totals)
 
     def merged(self, totals: Iterable[PartialSum]) -> PartialSum:
         """In their order, so that a result repeats bit for bit."""

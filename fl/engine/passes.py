@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from filmfed.fl.engine.table import Table, Wave
-from filmfed.models.feeds.feed import Feed, ResidentFeed
-from filmfed.models.feeds.stored import ByPass
+from filmfed.devices.feeds.feed import Feed, ResidentFeed
+from filmfed.devices.feeds.stored import ByPass
+from filmfed.fl.engine.table import Chunk, Table
 
 
 class Passes:
@@ -18,21 +18,23 @@ class Passes:
         positions: np.ndarray,
         keys: np.ndarray,
         labels: np.ndarray,
-        seats: np.ndarray,
+        assignments: np.ndarray,
     ) -> None:
-        self._labels, self._seats, self._done = ByPass.of(labels), ByPass.of(seats), 0
+        self._labels, self._assignments, self._done = ByPass.of(labels), ByPass.of(assignments), 0
         self._planned: Any = None
         if isinstance(feed, ResidentFeed):
             self._planned = feed.planned(positions, keys)
         else:
             self._streamed = feed.passes(positions, keys)
 
-    def run(self, table: Table, wave: Wave, count: int) -> None:
+    def run(self, table: Table, chunk: Chunk, count: int) -> None:
         """The next `count` passes. Streamed examples need the host before each one."""
         first, self._done = self._done, self._done + count
         if self._planned:
-            table.steps(wave, (self._planned, self._labels, self._seats), range(first, self._done))
+            table.steps(
+                chunk, (self._planned, self._labels, self._assignments), range(first, self._done)
+            )
             return
         for index in range(first, self._done):
-            plan = next(self._streamed), self._labels, self._seats
-            table.steps(wave, plan, range(index, index + 1))
+            plan = next(self._streamed), self._labels, self._assignments
+            table.steps(chunk, plan, range(index, index + 1))

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.experiments.workers import Workers
+from filmfed.devices.placement import Placement
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.engine.partial_sums import PartialSum, Summation
 from filmfed.fl.engine.program import CohortTrainer, KeptRows
 from filmfed.fl.engine.schedule import Schedule
-from filmfed.models.runtime.devices import Placement
+from filmfed.training.workers import Workers
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,13 +28,15 @@ class Schedule:
     def largest_first(self, cohort: np.ndarray) -> np.ndarray:
         return cohort[np.argsort(-self.examples[cohort], kind="stable")]
 
-    def groups(self, cohort: np.ndarray, batch: int, clients: int, lanes: int) -> list[np.ndarray]:
+    def groups(
+        self, cohort: np.ndarray, batch: int, clients: int, threads: int
+    ) -> list[np.ndarray]:
         """Packs clients of like size, up to `batch` examples a step and `clients` a group."""
         cohort = self.largest_first(cohort)
         widths = np.minimum(self.examples[cohort], self._settings.client_batch_size)
         loads = np.maximum(widths / batch, 1 / clients)
-        # A whole number of groups for each lane, so that none waits for the last.
-        target = loads.sum() / max(1, lanes * math.ceil(loads.sum() / lanes - 1e-9))
+        # A whole number of groups for each thread, so that none waits for the last.
+        target = loads.sum() / max(1, threads * math.ceil(loads.sum() / threads - 1e-9))
         starts, load = [], math.inf
         for index, extra in enumerate(loads.tolist()):
             if load + extra > 1 + 1e-9 or load >= target - 1e-9:

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.feeds.stored import ByPass, at_pass, map_plan
+from filmfed.devices.flat_function import FlatFunction
+from filmfed.devices.placement import Placement
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.engine.packing import PassShapes
 from filmfed.fl.engine.program import ClientProgram, LocalState, Participants, local_weights
 from filmfed.layout import Layout
 from filmfed.models.classifier import Classifier
-from filmfed.models.feeds.stored import ByPass, at_pass, map_plan
 from filmfed.models.gradients import Batch, Gradients, Tensors, leading
-from filmfed.models.runtime.devices import Placement
-from filmfed.models.runtime.flat_function import FlatFunction
 
-Wave = tuple[tf.Tensor, Participants]  # The broadcast as a vector, and who is in each row.
+Chunk = tuple[tf.Tensor, Participants]  # The broadcast as a vector, and who is in each row.
 
 
 class _Row(NamedTuple):
@@ -33,13 +33,13 @@ class _Row(NamedTuple):
 
 
 class Table:
-    """A row is one client's `_Row` as a vector. A spare last row takes what empty seats write.
+    """A row is one client's `_Row` as a vector. A spare last row takes what empty assignments write.
 
     No compiled program writes to the table. XLA takes over the buffer of a variable that it
     updates, and if it then runs out of memory the buffer is freed twice, which aborts the process.
 
     Attributes:
-      contribute: From a wave and the aggregator's broadcast to the rows' partial sum, and what
+      contribute: From a chunk and the aggregator's broadcast to the rows' partial sum, and what
         each keeps. Where the program compiles, that sum is one vector, in `total_layout`.
     """
 
@@ -64,38 +64,47 @@ class Table:
             placement if program.compiles else None, self._contribute, trains=True
         )
 
-    def steps(self, wave: Wave, plan: tuple[Any, ByPass, ByPass], passes: range) -> None:
-        """Runs some passes of inputs, labels and seats."""
+    def steps(self, chunk: Chunk, plan: tuple[Any, ByPass, ByPass], passes: range) -> None:
+        """Runs some passes of inputs, labels and assignments."""
         size = plan[1].values.shape[1]
         bounds = np.array([passes.start, passes.stop], np.int32)
         if size not in self._loops:
             any_count = map_plan(
                 lambda x: ByPass(tf.TensorSpec([None, *x.shape[1:]], x.dtype)), plan
             )
-            signature = tf.nest.map_structure(_spec, (wave, any_count, tf.constant(bounds)))
+            signature = tf.nest.map_structure(_spec, (chunk, any_count, tf.constant(bounds)))
             self._loops[size] = FlatFunction(None, self._loop, signature)
-        self._loops[size](wave, plan, bounds)
+        self._loops[size](chunk, plan, bounds)
 
-    def _loop(self, wave: Wave, plan: Any, bounds: tf.Tensor) -> None:
+    def _loop(self, chunk: Chunk, plan: Any, bounds: tf.Tensor) -> None:
         """Outside XLA, so that the number of passes may vary, but without Python in between."""
 
         def one_pass(index: tf.Tensor) -> list[tf.Tensor]:
-            inputs, labels, seats = at_pass(plan, index)
-            rows = seats[:, 0]
-            after = self._compiled_step(wave, tf.gather(self._rows, rows), inputs, labels, seats)
+            inputs, labels, assignments = at_pass(plan, index)
+            rows = assignments[:, 0]
+            after = self._compiled_step(
+                chunk, tf.gather(self._rows, rows), inputs, labels, assignments
+            )
             self._rows.scatter_update(tf.IndexedSlices(after, rows))
             return [index + 1]
 
         tf.while_loop(lambda index: index < bounds[1], one_pass, [bounds[0]], parallel_iterations=1)
 
     def _step(
-        self, wave: Wave, before: tf.Tensor, inputs: Any, labels: tf.Tensor, seats: tf.Tensor
+        self,
+        chunk: Chunk,
+        before: tf.Tensor,
+        inputs: Any,
+        labels: tf.Tensor,
+        assignments: tf.Tensor,
     ) -> tf.Tensor:
-        """From the seated clients' rows before a pass to their rows after it."""
-        rows, counts, step_examples, is_first, _ = tf.unstack(tf.cast(seats, tf.int32), axis=1)
-        broadcast: Broadcast = self._broadcast.split(wave[0])
+        """From the assigned clients' rows before a pass to their rows after it."""
+        rows, counts, step_examples, is_first, _ = tf.unstack(
+            tf.cast(assignments, tf.int32), axis=1
+        )
+        broadcast: Broadcast = self._broadcast.split(chunk[0])
         occupied = tf.minimum(rows, self.shapes.rows - 1)
-        seated = tf.nest.map_structure(lambda column: tf.gather(column, occupied), wave[1])
+        assigned = tf.nest.map_structure(lambda column: tf.gather(column, occupied), chunk[1])
         examples = tf.cast(step_examples, tf.float32)
         state, pending, loss = self._row.split(tf.where(is_first[:, None] > 0, 0.0, before))
 
@@ -105,7 +114,7 @@ class Table:
         if pending:
             pending = tf.nest.map_structure(tf.add, pending, gradients.summed())
             gradients = Gradients(gradients.loss, {n: x[:, None] for n, x in pending.items()}, {})
-        stepped = self._program.training.step(broadcast, state, seated, gradients, examples)
+        stepped = self._program.training.step(broadcast, state, assigned, gradients, examples)
         after = _Row(stepped, tf.nest.map_structure(tf.zeros_like, pending), loss)
         if pending:  # A client whose local step is not yet complete keeps its state.
             after = tf.nest.map_structure(
@@ -115,10 +124,10 @@ class Table:
             )
         return self._row.join_rows(after)
 
-    def _contribute(self, wave: Wave, for_aggregator: list[tf.Tensor]) -> tuple[Any, tf.Tensor]:
-        broadcast = self._broadcast.split(wave[0])._replace(for_aggregator=for_aggregator)
+    def _contribute(self, chunk: Chunk, for_aggregator: list[tf.Tensor]) -> tuple[Any, tf.Tensor]:
+        broadcast = self._broadcast.split(chunk[0])._replace(for_aggregator=for_aggregator)
         state, _, losses = self._row.split(self._rows[:-1])
-        total, kept = self._program.contribute(broadcast, state, wave[1], losses)
+        total, kept = self._program.contribute(broadcast, state, chunk[1], losses)
         return self.total_layout.join(total) if self._program.compiles else total, kept
 
 

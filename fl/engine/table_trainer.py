@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.feeds.feed import Feed, feed_of
+from filmfed.devices.feeds.inputs import Inputs
+from filmfed.devices.placement import HOST, Placement
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.config import FederatedConfig
 from filmfed.fl.engine import packing
-from filmfed.fl.engine.packing import PassShapes, Seat
+from filmfed.fl.engine.packing import Assignment, PassShapes
 from filmfed.fl.engine.partial_sums import PartialSum
 from filmfed.fl.engine.passes import Passes
 from filmfed.fl.engine.program import ClientProgram, KeptRows, Participants, by_client
 from filmfed.fl.engine.schedule import Schedule
-from filmfed.fl.engine.table import Table, Wave
+from filmfed.fl.engine.table import Chunk, Table
 from filmfed.layout import Layout
 from filmfed.models.classifier import Classifier
-from filmfed.models.feeds.feed import Feed, feed_of
-from filmfed.models.feeds.inputs import Inputs
-from filmfed.models.prediction import lanes_of, physical_batch
-from filmfed.models.runtime.devices import HOST, Placement
+from filmfed.models.prediction import physical_batch, replica_pool
 
 _NUMBERS_IN_A_TABLE = 2**27
 
@@ -38,7 +38,7 @@ class _Device:
 
 
 class TableTrainer:
-    """A `CohortTrainer`. Clients fill the table in waves, of which one is usually enough."""
+    """A `CohortTrainer`. Clients fill the table in chunks, of which one is usually enough."""
 
     def __init__(
         self,
@@ -55,9 +55,9 @@ class TableTrainer:
         self._batch = physical_batch(classifier, placement, config.physical_batch_size)
         self._first_size = self._batch.size
         self._broadcast_layout: Layout | None = None
-        self._lanes = lanes_of(
+        self._pool = replica_pool(
             classifier,
-            dataclasses.replace(placement, lanes_per_device=1),
+            dataclasses.replace(placement, threads_per_device=1),
             lambda replica: _Device(replica, feed_of(inputs, placement)),
         )
         self._batch.size = self._first_size = self.shapes(self._batch.size).sizes[-1]
@@ -69,7 +69,7 @@ class TableTrainer:
         step_size = min(config.client_batch_size, visits)
         if not self._shares_backbone:
             return PassShapes.alone(step_size, most)
-        share = config.clients_per_round / self._lanes.count
+        share = config.clients_per_round / self._pool.threads
         width = self._program.training.state.size + self._program.training.kept.size
         room = _NUMBERS_IN_A_TABLE * most // self._first_size // width
         rows = max(1, min(room, math.ceil(share + 4 * math.sqrt(share))))
@@ -95,18 +95,18 @@ class TableTrainer:
                     device.table = Table(
                         self._program, device.classifier, self._placement, shapes, layout
                     )
-                waves = self._waves(device.table, device.feed, round_index, share, vector, kept)
-                return self._summed(device.table, waves, broadcast.for_aggregator)
+                chunks = self._chunks(device.table, device.feed, round_index, share, vector, kept)
+                return self._summed(device.table, chunks, broadcast.for_aggregator)
 
-            shares = self.schedule.shares(cohort, self._lanes.count)
-            results = list(self._lanes.map(train_share, shares))
+            shares = self.schedule.shares(cohort, self._pool.threads)
+            results = list(self._pool.map(train_share, shares))
             next_kept = {client: row for _, rows in results for client, row in rows.items()}
             with tf.device(HOST):
                 return self._program.summation.merged(total for total, _ in results), next_kept
 
         return self._batch.fit(attempt)
 
-    def _waves(
+    def _chunks(
         self,
         table: Table,
         feed: Feed,
@@ -114,49 +114,54 @@ class TableTrainer:
         clients: np.ndarray,
         broadcast: np.ndarray,
         kept: Mapping[int, np.ndarray],
-    ) -> Iterator[tuple[np.ndarray, Wave]]:
-        """Trains each wave into the table, and then yields it with its clients."""
+    ) -> Iterator[tuple[np.ndarray, Chunk]]:
+        """Trains each chunk into the table, and then yields it with its clients."""
         shapes, examples = table.shapes, self.schedule.examples[clients]
         starts = np.cumsum(examples) - examples
         parts = [slice(first, first + shapes.rows) for first in range(0, len(clients), shapes.rows)]
         packed = [packing.pack(examples[p].tolist(), starts[p].tolist(), shapes) for p in parts]
         passes = self._send(packed, shapes, feed, *self.schedule.visits(clients, round_index))
         on_device, kept_size = tf.identity(broadcast), self._program.training.kept.size
-        for part, seated in zip(parts, packed, strict=True):
+        for part, assigned in zip(parts, packed, strict=True):
             participants = self.schedule.participants(clients[part], round_index, kept, kept_size)
-            wave = on_device, _filling(participants, shapes.rows)
-            for size, alike in itertools.groupby(packing.size_of(each, shapes) for each in seated):
-                passes[size].run(table, wave, len(list(alike)))
-            yield clients[part], wave
+            chunk = on_device, _filling(participants, shapes.rows)
+            for size, alike in itertools.groupby(
+                packing.size_of(each, shapes) for each in assigned
+            ):
+                passes[size].run(table, chunk, len(list(alike)))
+            yield clients[part], chunk
 
     def _send(
         self,
-        waves: list[list[list[Seat]]],
+        chunks: list[list[list[Assignment]]],
         shapes: PassShapes,
         feed: Feed,
         positions: np.ndarray,
         keys: np.ndarray,
     ) -> dict[int, Passes]:
         """Sends every pass before the first runs, since a transfer waits for the device."""
-        by_size: dict[int, list[list[Seat]]] = {}
-        for taken in itertools.chain(*waves):
+        by_size: dict[int, list[list[Assignment]]] = {}
+        for taken in itertools.chain(*chunks):
             by_size.setdefault(packing.size_of(taken, shapes), []).append(taken)
         sent = {}
         for size, alike in by_size.items():
-            visits, seats = packing.as_arrays(alike, size, shapes)
+            visits, assignments = packing.as_arrays(alike, size, shapes)
             seen = positions[visits]
-            sent[size] = Passes(feed, seen, keys[visits], self._labels[seen], seats)
+            sent[size] = Passes(feed, seen, keys[visits], self._labels[seen], assignments)
         return sent
 
     def _summed(
-        self, table: Table, waves: Iterator[tuple[np.ndarray, Wave]], told: list[tf.Tensor]
+        self,
+        table: Table,
+        chunks: Iterator[tuple[np.ndarray, Chunk]],
+        for_aggregator: list[tf.Tensor],
     ) -> tuple[PartialSum, KeptRows]:
-        program, told = self._program, list(map(tf.identity, told))
+        program, for_aggregator = self._program, list(map(tf.identity, for_aggregator))
         add = tf.add if program.compiles else program.summation.add
         total: Any = None
         next_kept: KeptRows = {}
-        for clients, wave in waves:
-            part, rows = table.contribute(wave, told)
+        for clients, chunk in chunks:
+            part, rows = table.contribute(chunk, for_aggregator)
             total = part if total is None else add(total, part)
             next_kept |= by_client(clients, rows)
         if not program.compiles:

@@ -15,7 +15,7 @@ from filmfed.fl.simulation import Simulation
 from filmfed.imagesets.dataset import Split
 from filmfed.imagesets.partition import Clients
 from filmfed.layout import Layout
-from filmfed.models.backbones.store import Weights
+from filmfed.models.weights import Weights
 
 _NUMBERS_AT_ONCE = 2**24
 

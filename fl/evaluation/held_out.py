@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from filmfed.models.backbones.store import Weights
+from filmfed.models.weights import Weights
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

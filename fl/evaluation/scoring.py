@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from filmfed.devices.feeds.inputs import Inputs
 from filmfed.errors import InputError
-from filmfed.experiments.loop import Row
 from filmfed.files import to_json
 from filmfed.fl.evaluation.by_user import by_user, dealt_like_training
 from filmfed.fl.evaluation.fine_tuning import fine_tuned
@@ -18,12 +18,12 @@ from filmfed.fl.evaluation.pooled import Pooled
 from filmfed.fl.simulation import Simulation
 from filmfed.imagesets.dataset import Split
 from filmfed.imagesets.partition import Clients
-from filmfed.models.backbones.store import Weights
-from filmfed.models.feeds.inputs import Inputs
 from filmfed.models.metrics import headline, record_scores
-from filmfed.models.own.purity import blamed_on
 from filmfed.models.prediction import Predictor
+from filmfed.models.purity import blamed_on
+from filmfed.models.weights import Weights
 from filmfed.runs.noised_scores import RecordScores
+from filmfed.training.loop import Row
 
 
 class Scoring:

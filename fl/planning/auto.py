@@ -15,9 +15,9 @@ from filmfed.fl.planning.plan import federated_plan
 from filmfed.imagesets.dataset import Dataset, Images
 from filmfed.imagesets.partition import Federation, can_hold_out, federate
 from filmfed.models.catalog import HUB
-from filmfed.models.heads import choice as heads
-from filmfed.models.heads.choice import Choice
 from filmfed.privacy.mechanisms.settings import NOISED_AT_CLIENTS
+from filmfed.training import choice as heads
+from filmfed.training.choice import Choice
 
 _OF_ROUNDS = (
     *(field.name for field in dataclasses.fields(ClippingSettings)),
@@ -118,8 +118,8 @@ def _choose_adaptation(
     choice: Choice, config: FederatedConfig, dataset: Dataset, signal: float, *, may_adapt: bool
 ) -> None:
     # TensorFlow is too slow to import for --help.
+    from filmfed.devices.gpus import request_determinism, usable_gpus
     from filmfed.models.backbones.backbone import Architecture
-    from filmfed.models.runtime.gpus import request_determinism, usable_gpus
 
     if config.noise_seed is not None:
         request_determinism()

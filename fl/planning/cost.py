@@ -9,14 +9,14 @@ from filmfed.errors import InputError
 from filmfed.fl.config import FederatedConfig
 from filmfed.fl.parts import Parts
 from filmfed.models.catalog import ADAPTATIONS, BACKBONES, HUB, AdaptationSettings, BackboneSettings
-from filmfed.models.heads.means import CALIBRATION_SCALES
 from filmfed.privacy.mechanisms.settings import NOISED_AT_CLIENTS, Deployment, planned_mechanism
 from filmfed.settings import setting
+from filmfed.training.closed_form.means import CALIBRATION_SCALES
 
 if TYPE_CHECKING:
     from filmfed.fl.closed_form import ClosedFormHead
     from filmfed.fl.server import Server
-    from filmfed.models.task import Task
+    from filmfed.training.task import Task
 
 _BYTES_A_NUMBER = 4
 

@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from filmfed.experiments.life import next_config, planned_guarantee
-from filmfed.experiments.spending import account_of
 from filmfed.fl.config import FederatedConfig
 from filmfed.fl.parts import Parts
 from filmfed.fl.training import MAY_GROW, load_simulation
 from filmfed.imagesets.dataset import Dataset
-from filmfed.models.identity import given_data
 from filmfed.runs.charges import Charge
 from filmfed.runs.run_folder import open_run
+from filmfed.training.identity import given_data
+from filmfed.training.lifecycle import next_config, planned_guarantee
+from filmfed.training.spending import account_of
 
 if TYPE_CHECKING:
     from filmfed.fl.planning.forecast import Forecast

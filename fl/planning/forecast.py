@@ -18,7 +18,7 @@ from filmfed.fl.simulation import Simulation
 from filmfed.imagesets.dataset import Images, Split
 from filmfed.imagesets.partition import Clients
 from filmfed.keys import generator
-from filmfed.models.feeds.feature_cache import feature_cache
+from filmfed.models.feature_cache import feature_cache
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.secret import Secret
 from filmfed.runs.charges import Total
@@ -142,7 +142,7 @@ def _seconds_of_clients(simulation: Simulation, server: Server) -> float:
 
         def train_all() -> None:
             total, _ = trainer.train(0, np.arange(count), server.broadcast(0), {})
-            float(total.tallies.clients)  # Waits for the device.
+            float(total.client_totals.clients)  # Waits for the device.
 
         train_all()  # It traces and compiles.
         return _seconds_of(train_all)
@@ -157,7 +157,7 @@ def _seconds_of_server(simulation: Simulation, server: Server) -> float:
     """On a sum of zeros, so that no data is released."""
     zero = server.aggregation.summation.zero()
     clients = tf.constant(simulation.config.clients_per_round, tf.float32)
-    total = zero._replace(tallies=zero.tallies._replace(clients=clients))
+    total = zero._replace(client_totals=zero.client_totals._replace(clients=clients))
 
     def step() -> None:
         server.step(server.aggregation.release(total), server.broadcast(0))

@@ -7,13 +7,13 @@ from typing import Any
 
 from filmfed.errors import InputError
 from filmfed.fl.config import FederatedConfig
-from filmfed.models.heads import means
 from filmfed.privacy.mechanisms.gaussian import Gaussian
 from filmfed.privacy.mechanisms.mechanism import Mechanism
 from filmfed.privacy.mechanisms.settings import Deployment, planned_mechanism, stored_mechanism
 from filmfed.privacy.mechanisms.turns import enforce_limits
 from filmfed.privacy.plan import Draw, Plan, make_plan
 from filmfed.privacy.samplers import CyclicSampler, Sampler
+from filmfed.training.closed_form import means
 
 _DEFAULT_QUANTILE = 0.1
 
@@ -46,7 +46,7 @@ def federated_plan(
       mechanism: The user's own.
       resolved: What the run worked out when it first began, which no budget overrides.
       canaries: Further clients, who are sampled at the same rate.
-      score_share: Of the budget, for a last one-off sum that scores the model.
+      score_share: Of the budget, for a last full-batch sum that scores the model.
       draw: Whether the users were drawn from more.
     """
     check_cohort(config, users)
@@ -90,7 +90,7 @@ def federated_plan(
         population=population,
         sample_size=sampler.size,
         steps=config.rounds,
-        one_off_shares=[*shares, score_share] if score_share else shares,
+        full_batch_shares=[*shares, score_share] if score_share else shares,
         simulated_size=min(simulated * growth, population) if simulated else None,
         stated_noise=resolved.get("noise_multiplier"),
         draw=draw,

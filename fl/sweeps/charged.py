@@ -9,17 +9,14 @@ import numpy as np
 
 from filmfed.console import log
 from filmfed.errors import InputError
-from filmfed.experiments.grid import Point
-from filmfed.experiments.life import Training
-from filmfed.experiments.loop import Row
 from filmfed.fl.config import FederatedSweepConfig
 from filmfed.fl.evaluation.scoring import Scoring
 from filmfed.fl.planning.plan import clip_quantile, split_noise
 from filmfed.fl.run import held_out_scores, with_public_facts
 from filmfed.fl.simulation import Simulation
-from filmfed.models.backbones.store import Weights
 from filmfed.models.prediction import Predictor
 from filmfed.models.saving.trained import save_trained
+from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.plan import Plan
 from filmfed.privacy.search import SCORE_SHARE, Search
@@ -27,6 +24,9 @@ from filmfed.privacy.secret import Secret
 from filmfed.runs.checkpoints import Checkpoint
 from filmfed.runs.noised_scores import RecordScores
 from filmfed.runs.run_folder import RunFolder
+from filmfed.training.grid import Point
+from filmfed.training.lifecycle import Training
+from filmfed.training.loop import Row
 
 _RATE_SPREAD = 10.0
 
@@ -134,7 +134,7 @@ class ChargedSweep(Training):
         if is_public:
             return float(right.mean())
         total = sum(right[own].mean() for own in federation.clients.positions)
-        return float(total + self.plan.one_off[-1] * secret.normal("score", size=1)[0])
+        return float(total + self.plan.full_batch_noise[-1] * secret.normal("score", size=1)[0])
 
     def guarantee(self, segments: Sequence[int]) -> Guarantee:
         """A winner that was written out and then lost is charged too."""

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from filmfed.errors import InputError
-from filmfed.experiments.fingerprints import own_modules
-from filmfed.experiments.grid import Point, Run, config_at, grid_points, grid_runner
-from filmfed.experiments.life import carry_out
 from filmfed.fl.config import FederatedConfig, FederatedSweepConfig
 from filmfed.fl.parts import Parts
 from filmfed.fl.training import MAY_GROW, load_simulation, run_with
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.loading import given_or_loaded
-from filmfed.models.identity import given_data, named_data
 from filmfed.models.metrics import headline
 from filmfed.runs.history import Result
 from filmfed.runs.run_folder import open_run
+from filmfed.training.fingerprints import own_modules
+from filmfed.training.grid import Point, Run, config_at, grid_points, grid_runner
+from filmfed.training.identity import given_data, named_data
+from filmfed.training.lifecycle import run_to_end
 
 _RATES = (0.01, 0.05, 0.1)
 _SMALL_SET_SERVER_RATES = (0.05, 0.1, 0.5)
@@ -103,7 +103,7 @@ def _charged_sweep(
         simulation = load_simulation(by_rdp, dataset, parts, run.resolved)
         from filmfed.fl.sweeps.charged import ChargedSweep  # It loads TensorFlow.
 
-        return carry_out(run, ChargedSweep(config, simulation, points))
+        return run_to_end(run, ChargedSweep(config, simulation, points))
 
 
 def _rates(like_flair: bool) -> list[Point]:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.placement import HOST
 from filmfed.fl.engine.partial_sums import PartialSum, Summation, WeightedSum
-from filmfed.fl.tff_bridge.runtime import initial_state, leaves, map_reduce_pieces, tff
+from filmfed.fl.tff_bridge.runtime import initial_state, leaves, map_reduce_graphs, tff
 from filmfed.layout import Layout
 from filmfed.models.gradients import Tensors
-from filmfed.models.runtime.devices import HOST
 from filmfed.runs.checkpoints import Arrays
 
 
@@ -56,15 +56,15 @@ class WeightedMean(Aggregation):
 
     def release(self, total: PartialSum) -> Tensors:
         with tf.device(HOST):
-            weight = tf.maximum(total.tallies.weight, 1)
+            weight = tf.maximum(total.client_totals.weight, 1)
             return {name: value / weight for name, value in total.sums.items()}
 
 
 class StreamedProcess:
-    """A TFF aggregation process in MapReduce form, of which this runs the server's pieces.
+    """A TFF aggregation process in MapReduce form, of which this runs the server's graphs.
 
     Attributes:
-      pieces: The clients' `work` takes a value, a weight, and the output of `prepare`.
+      graphs: The clients' `work` takes a value, a weight, and the output of `prepare`.
       state_type: The TFF type of the state.
       state: Its tensors, by their paths in that type.
     """
@@ -80,13 +80,13 @@ class StreamedProcess:
             output = next_of(process, state, sent[0], sent[1])
             return output.state, output.result
 
-        self.pieces = map_reduce_pieces(aggregate)
+        self.graphs = map_reduce_graphs(aggregate)
         paths = [path for path, _ in leaves(self.state_type, "aggregator")]
         with tf.device(HOST):
             self.state = dict(zip(paths, initial_state(process.initialize), strict=True))
 
     def release(self, sums: list[tf.Tensor]) -> list[tf.Tensor]:
-        results = self.pieces.update(*self.state.values(), *self.pieces.report(*sums))
+        results = self.graphs.update(*self.state.values(), *self.graphs.report(*sums))
         self.state = dict(zip(self.state, results, strict=False))
         return results[len(self.state) :]
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.placement import HOST
 from filmfed.fl.config import FederatedConfig
 from filmfed.fl.tff_bridge.runtime import graph_of, leaves, tff
-from filmfed.models.backbones.store import Weights
 from filmfed.models.gradients import Tensors
-from filmfed.models.runtime.devices import HOST
+from filmfed.models.weights import Weights
 from filmfed.runs.checkpoints import Arrays
 
 _ADAPTIVITY = 0.01  # The few-shot paper's epsilon for server Adam.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.placement import HOST
 from filmfed.fl.config import FederatedConfig
 from filmfed.fl.engine.partial_sums import ClippedSum, PartialSum, TransformedSum
 from filmfed.fl.planning.plan import clip_quantile, split_noise
@@ -15,7 +16,6 @@ from filmfed.fl.tff_bridge.aggregation import Aggregation, StreamedProcess
 from filmfed.fl.tff_bridge.runtime import as_python, tff
 from filmfed.layout import Layout
 from filmfed.models.gradients import Tensors
-from filmfed.models.runtime.devices import HOST
 from filmfed.privacy.mechanisms.queries import (
     AdaptiveClipQuery,
     MechanismQuery,
@@ -76,7 +76,7 @@ class PrivateMean(Aggregation):
     def release(self, total: PartialSum) -> Tensors:
         with tf.device(HOST):
             vector = tf.constant(self._message.join_arrays(total.sums))
-            sums = Sums(vector, total.tallies.clients, total.tallies.unclipped)
+            sums = Sums(vector, total.client_totals.clients, total.client_totals.unclipped)
             (mean,) = self._process.release(list(sums))
             return tf.nest.map_structure(tf.constant, self._message.split_array(np.asarray(mean)))
 

@@ -16,7 +16,7 @@ import numpy as np
 from filmfed.backend import tf
 from filmfed.bundled import import_tff
 from filmfed.errors import InputError
-from filmfed.fl.tff_bridge.pieces import Piece, Pieces
+from filmfed.fl.tff_bridge.map_reduce import Graph, MapReduceGraphs
 
 tff = import_tff()
 
@@ -26,16 +26,16 @@ __all__ = [
     "graph_of",
     "initial_state",
     "leaves",
-    "map_reduce_pieces",
+    "map_reduce_graphs",
     "tff",
 ]
 
-_NO_GRAPPLER = tf.compat.v1.ConfigProto()  # TensorFlow optimises each piece when it first runs.
+_NO_GRAPPLER = tf.compat.v1.ConfigProto()  # TensorFlow optimises each graph when it first runs.
 _NO_GRAPPLER.graph_options.rewrite_options.disable_meta_optimizer = True
 
 
 def leaves(type_spec: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """The path and type of each tensor, in the order that pieces take and return them."""
+    """The path and type of each tensor, in the order that graphs take and return them."""
     if isinstance(type_spec, tff.FederatedType):
         yield from leaves(type_spec.member, path)
     elif isinstance(type_spec, tff.StructType):
@@ -54,21 +54,21 @@ def _tensor_names(binding: Any) -> list[str]:
     return [binding.tensor.tensor_name] if kind else []
 
 
-def graph_of(computation: Any) -> Piece:
+def graph_of(computation: Any) -> Graph:
     """Of a TensorFlow computation."""
     proto = tff.framework.serialize_computation(computation).tensorflow
     inputs, outputs = _tensor_names(proto.parameter), _tensor_names(proto.result)
-    return Piece(proto.graph_def.value, inputs, outputs, proto.initialize_op)
+    return Graph(proto.graph_def.value, inputs, outputs, proto.initialize_op)
 
 
-def map_reduce_pieces(computation: Any) -> Pieces:
+def map_reduce_graphs(computation: Any) -> MapReduceGraphs:
     form = tff.backends.mapreduce.get_map_reduce_form_for_computation(computation, _NO_GRAPPLER)
     if form.securely_aggregates_tensors:
         raise NotImplementedError("filmfed's runtime does not run secure sums.")
-    return Pieces(*(graph_of(getattr(form, name)) for name in Pieces._fields))
+    return MapReduceGraphs(*(graph_of(getattr(form, name)) for name in MapReduceGraphs._fields))
 
 
-def _initializer(initialize: Any) -> Piece:
+def _initializer(initialize: Any) -> Graph:
     return graph_of(
         tff.backends.mapreduce.get_state_initialization_computation(initialize, _NO_GRAPPLER)
     )
@@ -122,7 +122,7 @@ class InProcessContext(tff.framework.SyncContext):  # type: ignore[name-defined]
         if comp not in self._compiled:
             self._compiled[comp] = self._compile(comp)
         self._compiled.move_to_end(comp)
-        if len(self._compiled) > 8:  # A piece may hold a whole backbone.
+        if len(self._compiled) > 8:  # A graph may hold a whole backbone.
             self._compiled.popitem(last=False)
         try:
             results = [np.asarray(tensor)[()] for tensor in self._compiled[comp](arg)]
@@ -136,20 +136,20 @@ class InProcessContext(tff.framework.SyncContext):  # type: ignore[name-defined]
     def _compile(comp: Any) -> Callable[[Any], list[tf.Tensor]]:
         parameter = comp.type_signature.parameter
         if tff.framework.serialize_computation(comp).HasField("tensorflow"):
-            piece = graph_of(comp)
-            return lambda arg: piece(*([] if parameter is None else _flatten(arg, parameter)))
+            graph = graph_of(comp)
+            return lambda arg: graph(*([] if parameter is None else _flatten(arg, parameter)))
         if parameter is None:
             initialize = _initializer(comp)
             return lambda arg: initialize()
-        pieces = map_reduce_pieces(comp)
+        graphs = map_reduce_graphs(comp)
 
         def run_round(arg: Any) -> list[tf.Tensor]:
             state = _flatten(arg[0], parameter[0])
-            broadcast, total = pieces.prepare(*state), pieces.zero()
+            broadcast, total = graphs.prepare(*state), graphs.zero()
             for client in arg[1]:
-                work = pieces.work(*_flatten(client, parameter[1]), *broadcast)
-                total = pieces.accumulate(*total, *work)
-            return pieces.update(*state, *pieces.report(*total))
+                work = graphs.work(*_flatten(client, parameter[1]), *broadcast)
+                total = graphs.accumulate(*total, *work)
+            return graphs.update(*state, *graphs.report(*total))
 
         return run_round
 

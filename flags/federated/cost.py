@@ -10,8 +10,8 @@ from filmfed import fl
 from filmfed.files import to_json
 from filmfed.flags.command import Command
 from filmfed.flags.tables import print_table, readable_bytes
-from filmfed.models.heads.means import shares
 from filmfed.settings import Settings, setting
+from filmfed.training.closed_form.means import shares
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from filmfed.errors import InputError
-from filmfed.models.adaptations.adaptation import Adaptation, Adapters
-from filmfed.models.backbones.store import Site, Weights
+from filmfed.models.adaptation import Adaptation, Adapters
+from filmfed.models.weights import Site, Weights
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from filmfed.models.adaptations.adaptation import Adaptation
+from filmfed.models.adaptation import Adaptation
 
 if TYPE_CHECKING:
-    from filmfed.models.backbones.store import Site, Weights
+    from filmfed.models.weights import Site, Weights
 
 
 class All(Adaptation):

@@ -9,10 +9,10 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.keys import generator
-from filmfed.models.adaptations.adaptation import Adaptation
-from filmfed.models.backbones.store import Site, Weights
+from filmfed.models.adaptation import Adaptation
 from filmfed.models.catalog import AdaptationSettings
 from filmfed.models.ops.layers import convolve_narrow, project
+from filmfed.models.weights import Site, Weights
 
 
 @dataclasses.dataclass(frozen=True)

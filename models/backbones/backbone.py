@@ -10,19 +10,19 @@ from typing import Literal
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.gpus import usable_gpus
 from filmfed.errors import InputError
 from filmfed.files import digest
 from filmfed.keys import generator
 from filmfed.memory import require_memory
-from filmfed.models.adaptations.adaptation import Adaptation, Adapters
+from filmfed.models.adaptation import Adaptation, Adapters
 from filmfed.models.adaptations.adapted import AdaptedWeights
 from filmfed.models.backbones import weight_files
 from filmfed.models.backbones.checkpoints import Checkpoint
-from filmfed.models.backbones.extractor import Extractor
-from filmfed.models.backbones.store import Site, Weights, WeightSpec, WeightStore
 from filmfed.models.catalog import BACKBONES, HUB, BackboneSettings, as_adaptation, is_repository
+from filmfed.models.extractor import Extractor
 from filmfed.models.ops.layers import Layers, Options
-from filmfed.models.runtime.gpus import usable_gpus
+from filmfed.models.weights import Site, Weights, WeightSpec, WeightStore
 
 
 @dataclasses.dataclass(frozen=True)

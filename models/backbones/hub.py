@@ -10,10 +10,10 @@ from typing import Any
 from filmfed.backend import tf
 from filmfed.errors import InputError
 from filmfed.files import cache_directory, digest, digest_files
-from filmfed.models.adaptations.adaptation import Adapters
-from filmfed.models.backbones.extractor import Extractor
+from filmfed.models.adaptation import Adapters
 from filmfed.models.catalog import HUB
-from filmfed.models.own.purity import made_up_images, mixes_examples
+from filmfed.models.extractor import Extractor
+from filmfed.models.purity import made_up_images, mixes_examples
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # It imports the deprecated pkg_resources.

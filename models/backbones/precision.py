@@ -4,9 +4,9 @@ import numpy as np
 from PIL import Image
 
 from filmfed.backend import tf
-from filmfed.models.backbones.extractor import Extractor
-from filmfed.models.runtime.devices import Placement
-from filmfed.models.runtime.flat_function import FlatFunction
+from filmfed.devices.flat_function import FlatFunction
+from filmfed.devices.placement import Placement
+from filmfed.models.extractor import Extractor
 
 _LARGEST_ERROR = 0.05  # A ResNet's features move by up to 2%, and MobileNet's by 10% or more.
 

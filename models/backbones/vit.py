@@ -9,8 +9,8 @@ from PIL import Image
 
 from filmfed.backend import tf
 from filmfed.errors import InputError
-from filmfed.models.backbones.store import WeightSpec
 from filmfed.models.ops.layers import Layers, Options, standardize_imagenet
+from filmfed.models.weights import WeightSpec
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

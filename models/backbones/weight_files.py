@@ -14,7 +14,7 @@ import safetensors.numpy
 from filmfed.console import log
 from filmfed.errors import InputError
 from filmfed.files import write_atomically
-from filmfed.models.overlap import Sketch
+from filmfed.imagesets.overlap import Sketch
 
 FILE_NAME = "model.safetensors"
 _EXTRACTOR_KEY = "filmfed"

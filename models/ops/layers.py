@@ -13,10 +13,10 @@ from typing import Literal
 import numpy as np
 
 from filmfed.backend import eager_mode, tf
-from filmfed.models.adaptations.adaptation import Adapters
-from filmfed.models.backbones.store import Site, WeightSpec, WeightStore
+from filmfed.models.adaptation import Adapters
 from filmfed.models.ops import winograd
 from filmfed.models.ops.norms import group_norm, standardized
+from filmfed.models.weights import Site, WeightSpec, WeightStore
 
 _NORM_EPSILON = 1e-5
 _MAX_PATCHED_SIDE = 4  # Of the output. On larger maps, oneDNN is as fast.

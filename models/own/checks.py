@@ -7,10 +7,10 @@ import numpy as np
 from filmfed.backend import tf
 from filmfed.errors import InputError
 from filmfed.keys import generator
-from filmfed.models.backbones.extractor import Extractor
 from filmfed.models.classifier import Classifier
+from filmfed.models.extractor import Extractor
 from filmfed.models.gradients import Batch, Tensors
-from filmfed.models.own.purity import blamed_on, made_up_images, mixes_examples, refuse_state
+from filmfed.models.purity import blamed_on, made_up_images, mixes_examples, refuse_state
 
 
 def check_network(classifier: Classifier, what: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from filmfed.backend import tf
 from filmfed.files import digest
-from filmfed.models.own.purity import refuse_state
+from filmfed.models.purity import refuse_state
 
 # isort: split
 from tensorflow.python.framework.convert_to_constants import (

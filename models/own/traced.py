@@ -13,12 +13,12 @@ import numpy as np
 from filmfed.backend import tf
 from filmfed.errors import InputError
 from filmfed.files import digest
-from filmfed.models.adaptations.adaptation import Adapters
-from filmfed.models.backbones.extractor import Extractor
-from filmfed.models.backbones.store import Site, Weights, WeightSpec, WeightStore
+from filmfed.models.adaptation import Adapters
+from filmfed.models.extractor import Extractor
 from filmfed.models.own.graphs import PureGraph, structure_digest
-from filmfed.models.own.purity import blamed_on, operations, refuse_state
-from filmfed.models.saving.keras_variables import tf_variable
+from filmfed.models.own.keras_variables import tf_variable
+from filmfed.models.purity import blamed_on, operations, refuse_state
+from filmfed.models.weights import Site, Weights, WeightSpec, WeightStore
 
 
 class TracedModel(Extractor):

@@ -9,8 +9,8 @@ import h5py
 
 from filmfed.backend import tf
 from filmfed.errors import InputError
+from filmfed.models.own.keras_variables import tf_variable
 from filmfed.models.saving.keras_models import BackboneLayer, ExtractorLayer, HeadLayer, TracedLayer
-from filmfed.models.saving.keras_variables import tf_variable
 
 # Each layer's class, and the name under which every Keras files its weights.
 _LAYERS = {

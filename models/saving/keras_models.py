@@ -12,13 +12,13 @@ from filmfed.backend import tf
 from filmfed.files import plain
 from filmfed.models.adaptations.adapted import AdaptedWeights
 from filmfed.models.backbones.backbone import Architecture, Backbone, load_backbone
-from filmfed.models.backbones.extractor import Extractor
-from filmfed.models.backbones.store import Weights
 from filmfed.models.catalog import AdaptationSettings, ModelSettings
 from filmfed.models.classifier import Classifier, Normalization
+from filmfed.models.extractor import Extractor
 from filmfed.models.ops.layers import Layers, Options
 from filmfed.models.own.traced import TracedModel
 from filmfed.models.saving.trained import TrainedModel
+from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import statement
 
 _register = tf.keras.utils.register_keras_serializable("filmfed")

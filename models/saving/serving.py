@@ -94,9 +94,9 @@ def predict(config: PredictConfig) -> Predictions:
     source, rows = load_unlabelled(config.data_path, "test", pixel_max=model.pixel_max)
     split = Split(source, rows, np.zeros(len(rows)))
 
-    from filmfed.models.feeds.inputs import ImageInputs, Inputs, VectorInputs
+    from filmfed.devices.feeds.inputs import ImageInputs, Inputs, VectorInputs
+    from filmfed.devices.placement import Placement
     from filmfed.models.prediction import Predictor
-    from filmfed.models.runtime.devices import Placement
 
     classifier = model.classifier
     inputs: Inputs

@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from filmfed.devices.gpus import usable_gpus
 from filmfed.errors import InputError
-from filmfed.models.adaptations.adaptation import Adaptation
+from filmfed.models.adaptation import Adaptation
 from filmfed.models.adaptations.all import All
 from filmfed.models.adaptations.head import Head
 from filmfed.models.backbones.backbone import load_extractor
-from filmfed.models.backbones.extractor import Extractor
-from filmfed.models.backbones.store import Weights
 from filmfed.models.catalog import ModelSettings
 from filmfed.models.classifier import Classifier, Normalization
+from filmfed.models.extractor import Extractor
 from filmfed.models.own.traced import TracedModel
-from filmfed.models.runtime.gpus import usable_gpus
-from filmfed.models.task import Task
+from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.runs.checkpoints import load_arrays, save_arrays
 from filmfed.runs.release import Release, backbone_path
 from filmfed.runs.stored import WEIGHTS
+from filmfed.training.task import Task
 
 _STATISTICS = ("offset", "scale")
 _SHAPE_FIELDS = ("num_classes", "multi_label", "cnn", "hidden_units", "has_head")

@@ -6,8 +6,8 @@ from filmfed.centralized import TrainConfig
 from filmfed.centralized.learner import Job
 from filmfed.centralized.methods.descent import Descent
 from filmfed.imagesets import from_arrays
-from filmfed.models.task import Task
 from filmfed.runs.checkpoints import load_arrays
+from filmfed.training.task import Task
 
 QUICK = {"adaptation": "head", "accountant": "rdp", "noise_seed": 0, "epochs": 3}
 TINY_MODEL = {"random_weights": True, "width": 4, "image_size": 16, "feature_block": 1}

@@ -5,10 +5,10 @@ import pytest
 
 from filmfed.backend import tf
 from filmfed.centralized import train
-from filmfed.models import means as mechanism
 from filmfed.models.batches import GroupedExamples
 from filmfed.models.gradients import Gradients
 from filmfed.privacy.secret import Secret
+from filmfed.training import means as mechanism
 from tests.centralized import small
 
 

@@ -3,8 +3,8 @@ import pytest
 
 from filmfed.backend import tf
 from filmfed.models.gradients import Gradients
-from filmfed.models.means import PrivateMean
 from filmfed.privacy.secret import Secret
+from filmfed.training.means import PrivateMean
 from tests.centralized.small import TINY_MODEL, blobs, descent_of, flat, pictures
 from tests.keras_2 import tf_privacys_adam
 

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from filmfed import fl
-from filmfed.experiments.workers import Workers
+from filmfed.training.workers import Workers
 
 CONFIG = fl.FederatedConfig(
     data_path="data.npz",

@@ -12,7 +12,7 @@ from filmfed.fl.simulation import Simulation
 from filmfed.fl.tff_bridge.users_aggregator import UsersAggregation
 from filmfed.imagesets import from_arrays
 from filmfed.imagesets.partition import federate
-from filmfed.models.task import Task
+from filmfed.training.task import Task
 from tests.fl import small
 
 
@@ -29,14 +29,16 @@ class Bench:
         )
         self.simulation = Simulation(self.config, self.federation, self.task, self.task.classifier)
         training, encoding = self.simulation.training, self.simulation.encoding()
-        summation, told = ClippedSum(encoding.encoded), [tf.constant(clip, tf.float32)]
+        summation, for_aggregator = ClippedSum(encoding.encoded), [tf.constant(clip, tf.float32)]
         self.aggregation = None
         if not at_once:
             self.aggregation = UsersAggregation(fl.tff.aggregators.SumFactory(), encoding.encoded)
-            summation, told = self.aggregation.summation, self.aggregation.broadcast()
+            summation, for_aggregator = self.aggregation.summation, self.aggregation.broadcast()
         self.program = ClientSide(training, encoding, summation)
         weights = tf.nest.map_structure(tf.constant, self.weights)
-        self.broadcast = fl.Broadcast(weights, training.shared.zeros(), tf.zeros([]), told)
+        self.broadcast = fl.Broadcast(
+            weights, training.shared.zeros(), tf.zeros([]), for_aggregator
+        )
         self.trainer = self.new_trainer()
 
     def new_trainer(self, **changes):

@@ -11,9 +11,9 @@ import pytest
 
 from filmfed import InputError, fl, privacy
 from filmfed.backend import tf
-from filmfed.experiments import spending
-from filmfed.experiments.fingerprints import fingerprint
 from filmfed.privacy.secret import Secret
+from filmfed.training import spending
+from filmfed.training.fingerprints import fingerprint
 from tests.fl import small
 
 PRIVATE = {"noise_multiplier": 1, "accountant": "rdp"}
@@ -135,7 +135,7 @@ def test_a_sweep_takes_data_in_memory_and_parts_and_gives_one_history(tmp_path):
 
 SCRIPT = """
 import numpy as np
-from filmfed.experiments.fingerprints import fingerprint
+from filmfed.training.fingerprints import fingerprint
 RATE = {rate}
 def helper(x):
     return x * RATE if x in {{"a", "b", "c"}} else {body}

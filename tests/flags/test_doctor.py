@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from filmfed.backend import tf
+from filmfed.devices import cards, gpu_problems
+from filmfed.devices.placement import HOST, Placement
 from filmfed.flags import doctor, launcher
 from filmfed.flags.route_check import CPU, Outcome, run_routes
 from filmfed.models.catalog import DeviceSettings
-from filmfed.models.runtime import cards, gpu_problems
-from filmfed.models.runtime.devices import HOST, Placement
-from tests.models.runtime import fake_cards
+from tests.devices import fake_cards
 
 H100 = "echo '550.54.15, NVIDIA H100, 81559 MiB'"
 

@@ -19,16 +19,16 @@ from filmfed.centralized.methods import closed_form, whitened
 from filmfed.centralized.methods.descent import Descent
 from filmfed.centralized.probing import normalization
 from filmfed.centralized.probing.voting import ConfidentGnMax
-from filmfed.experiments import spending
 from filmfed.fl import closed_form as head
 from filmfed.fl.round import Round
 from filmfed.fl.simulation import Simulation
 from filmfed.fl.tff_bridge.private_mean import PrivateMean
 from filmfed.keys import key_of
-from filmfed.models.heads.means import Noisy
-from filmfed.models.private_sums import private_sum
 from filmfed.privacy.mechanisms.distributed import DistributedSkellam
 from filmfed.privacy.secret import Secret
+from filmfed.training import spending
+from filmfed.training.closed_form.means import Noisy
+from filmfed.training.private_sums import private_sum
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Release:
 
 
 class Releases(list):
-    """`size` is the denominator of the steps' means, and `records` that of one-off sums."""
+    """`size` is the denominator of the steps' means, and `records` that of full-batch sums."""
 
     def __init__(self, size, records, earlier=()):
         super().__init__()
@@ -92,7 +92,7 @@ def recording(releases):
         learner.load(releases.note(sums, learner.clip(), learner.arrays()), index + 1)
         return row
 
-    def one_off_sum(chunks, *arguments, clip=1.0):
+    def full_batch_sum(chunks, *arguments, clip=1.0):
         total = private_sum(chunks, *arguments, clip=clip)
         # The count is public, so both runs must get the same mean from it.
         return releases.records * releases.note([total], clip, total / releases.records)
@@ -113,13 +113,13 @@ def recording(releases):
             (Simulation, "rounds", rounds_of),
             (Round, "train", with_the_same_dropouts),
             (DistributedSkellam, "scale", lambda *_: 1000.0),  # It depends on the public count.
-            (head, "private_sum", one_off_sum),
+            (head, "private_sum", full_batch_sum),
             (Descent, "advance", gradient_step),
             (ConfidentGnMax, "labels", votes),
-            (closed_form, "private_sum", one_off_sum),
-            (whitened, "private_sum", one_off_sum),
-            (normalizers, "private_sum", one_off_sum),
-            (normalization, "private_sum", one_off_sum),
+            (closed_form, "private_sum", full_batch_sum),
+            (whitened, "private_sum", full_batch_sum),
+            (normalizers, "private_sum", full_batch_sum),
+            (normalization, "private_sum", full_batch_sum),
             (head, "Noisy", with_public_count),
             (whitened, "Noisy", with_public_count),
         ]:

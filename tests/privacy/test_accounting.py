@@ -91,7 +91,7 @@ def test_no_type_of_number_makes_a_release_free():
             sample_size=10,
             steps=20,
             noise_multiplier=number(2),
-            one_off=(number(3),),
+            full_batch_noise=(number(3),),
             delta=1e-5,
         )
 
@@ -137,7 +137,7 @@ def test_a_large_delta_warns_and_an_impossible_budget_is_refused(capsys):
     make_plan(PrivacySettings(noise_multiplier=1, delta=0.01), **options)
     assert "not below 1/N" in capsys.readouterr().err
     with pytest.raises(InputError, match="leaves nothing"):
-        make_plan(PrivacySettings(epsilon=1), one_off=[0.5], **options)
+        make_plan(PrivacySettings(epsilon=1), full_batch_noise=[0.5], **options)
 
 
 def test_a_printed_epsilon_is_never_below_the_true_one():

@@ -111,7 +111,7 @@ def test_steps_too_slight_for_a_float_still_add_up(accountant):
 def test_noise_from_any_other_flag_is_priced_too(accountant):
     def plan(noise):
         sizes = {"population": 10, "sample_size": 1, "steps": 3}
-        options = {"delta": 1e-12, "accountant": accountant, "one_off": (noise,)}
+        options = {"delta": 1e-12, "accountant": accountant, "full_batch_noise": (noise,)}
         return Plan(unit="user", noise_multiplier=noise, **sizes, **options)
 
     assert plan(1e-300).epsilon() == math.inf

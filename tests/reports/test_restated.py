@@ -32,8 +32,8 @@ PLAN = Plan(
     "changes",
     [
         {},
-        {"one_off": (4.0, 8.0)},
-        {"one_off": (4.0,), "steps": 0},
+        {"full_batch_noise": (4.0, 8.0)},
+        {"full_batch_noise": (4.0,), "steps": 0},
         {"mechanism": Gaussian("fixed")},
         {"mechanism": Tree()},
         {"mechanism": Banded((0.8, 0.6))},

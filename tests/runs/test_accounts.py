@@ -11,7 +11,7 @@ import pytest
 
 from filmfed import InputError, centralized, fl
 from filmfed.flags import launcher
-from filmfed.models.task import Task
+from filmfed.training.task import Task
 from tests.fl.small import vector_arrays
 
 STORED = Path(__file__).parents[1] / "stored"

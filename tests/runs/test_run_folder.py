@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as np_st
 
 from filmfed import InputError
-from filmfed.experiments.grid import config_at, grid_points
-from filmfed.experiments.loop import run_steps
 from filmfed.files import to_json
 from filmfed.fl import FederatedConfig
 from filmfed.runs.checkpoints import load_arrays, save_arrays
 from filmfed.runs.disclosure import DataFacts
 from filmfed.runs.run_folder import open_run
 from filmfed.runs.settings import RunSettings
+from filmfed.training.grid import config_at, grid_points
+from filmfed.training.loop import run_steps
 
 NO_DATA = DataFacts(is_public=True, keys=())
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=30)

@@ -68,7 +68,9 @@ class Account:
         book = _Book.read(self._parent)
         if not self._is_kept(book, charge):
             return None
-        runs = [(folder, config) for folder, config in _runs_in(self._parent) if folder != self._folder]
+        runs = [
+            (folder, config) for folder, config in _runs_in(self._parent) if folder != self._folder
+        ]
         known = [config["data"]["keys"] for _, config in runs]
         keys = _linked(charge.keys, known + [each.keys for each in book.charges.values()])
         found = [Charge.read(*run) for run in runs if keys.intersection(run[1]["data"]["keys"])]

@@ -8,8 +8,8 @@ import itertools
 from collections.abc import Mapping
 from pathlib import Path
 
-from filmfed.runs.settings import RunSettings
 from filmfed.files import digest
+from filmfed.runs.settings import RunSettings
 from filmfed.runs.stored import read_config
 
 # The settings of the first release. Never add to them: a later one counts only where it is set.

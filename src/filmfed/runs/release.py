@@ -83,7 +83,9 @@ def backbone_path(folder: Path) -> str | None:
     """Returns a run's --restore_model_path. Its owner's folder has that, and a release does not."""
     run = folder.parent.parent if folder.parent.name == stored.EARLIER else folder
     resolved = stored.read_config(run)["resolved"] if (run / stored.CONFIG).exists() else {}
-    return migrated_model(load_arrays(folder / stored.WEIGHTS)[1])[1] or resolved.get("backbone_path")
+    return migrated_model(load_arrays(folder / stored.WEIGHTS)[1])[1] or resolved.get(
+        "backbone_path"
+    )
 
 
 def why_no_release(config: stored.Stored, result: stored.Stored) -> str | None:

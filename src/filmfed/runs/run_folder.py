@@ -174,7 +174,10 @@ class RunFolder:
     def planned_segments(self, steps: int, *, is_correlated: bool) -> list[int]:
         """Returns what the run will be charged once it has `steps`. Nothing is changed."""
         found, _ = self.checkpoints.newest_whole()
-        step, released = found.step if found else 0, max([self.ledger.released, *self.checkpoints.steps()])
+        step, released = (
+            found.step if found else 0,
+            max([self.ledger.released, *self.checkpoints.steps()]),
+        )
         lacks_noise = is_correlated and found and not found.secrets and step < steps
         if step < released or lacks_noise:
             return self.ledger.segments_if_restarted(step, released, steps)
@@ -243,7 +246,11 @@ class RunFolder:
     def hide_running_time(self) -> None:
         """Gives all files one time. How long a charged search ran hints at its secret length."""
         now = time.time()
-        for path in (*own_entries(self.path), *self.path.glob("checkpoints/*"), self.path / ".lock"):
+        for path in (
+            *own_entries(self.path),
+            *self.path.glob("checkpoints/*"),
+            self.path / ".lock",
+        ):
             os.utime(path, (now, now))
 
     def _extensions(self) -> list[str]:

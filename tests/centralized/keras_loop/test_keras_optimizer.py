@@ -4,7 +4,7 @@ import pytest
 from filmfed import InputError
 from filmfed.backend import tf
 from filmfed.centralized import DPOptimizer
-from filmfed.models.saving.keras_variables import tf_variable
+from filmfed.models.own.keras_variables import tf_variable
 from tests.keras_2 import tf_privacys_adam
 
 layers = tf.keras.layers

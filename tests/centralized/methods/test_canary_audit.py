@@ -3,7 +3,7 @@ import pytest
 from filmfed.backend import tf
 from filmfed.centralized import train
 from filmfed.centralized.methods import descent
-from filmfed.models.means import PrivateMean
+from filmfed.training.means import PrivateMean
 from tests.centralized.small import blobs, config_of, interrupt
 
 POWERFUL = {"audit": True, "epsilon": 1, "delta": 1e-5, "batch_size": 12, "epochs": 20}

@@ -7,9 +7,9 @@ from filmfed.backend import tf
 from filmfed.centralized import normalizers, train
 from filmfed.centralized.methods import closed_form
 from filmfed.centralized.methods.closed_form import LeastSquares, Prototypes
-from filmfed.models.private_sums import example_records, private_sum
 from filmfed.privacy import BudgetConfig, compute_budget
 from filmfed.privacy.secret import Secret
+from filmfed.training.private_sums import example_records, private_sum
 from tests.centralized.small import TINY_MODEL, blobs, config_of, job_of, pictures
 
 RECORDS = {"vector": lambda x, _: [x], "outer product": lambda x, _: [x, x]}

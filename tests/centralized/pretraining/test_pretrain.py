@@ -13,6 +13,7 @@ from filmfed.centralized.pretraining.public_images import public_images
 from filmfed.centralized.pretraining.run import pretrain
 from filmfed.centralized.pretraining.single_image import read_photo
 from filmfed.centralized.pretraining.trainer import Pretrainer
+from filmfed.devices.placement import HOST, Placement
 from filmfed.errors import InputError
 from filmfed.imagesets.dataset import ArrayImages, Dataset, Split
 from filmfed.imagesets.loading import load_dataset
@@ -20,9 +21,8 @@ from filmfed.imagesets.settings import DataSettings
 from filmfed.imagesets.vectors import ArrayVectors
 from filmfed.models.backbones.backbone import load_backbone
 from filmfed.models.catalog import BackboneSettings, ModelSettings
-from filmfed.models.runtime.devices import HOST, Placement
-from filmfed.models.task import Task
-from tests.models.runtime import fake_cards
+from filmfed.training.task import Task
+from tests.devices import fake_cards
 
 
 def tiny(folder, **changes):

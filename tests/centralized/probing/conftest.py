@@ -6,7 +6,7 @@ from filmfed.centralized.probing.config import ProbeConfig
 from filmfed.centralized.probing.run import learner_for
 from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.vectors import ArrayVectors
-from filmfed.models.task import Task
+from filmfed.training.task import Task
 
 WIDTH, CLASSES = 24, 3
 

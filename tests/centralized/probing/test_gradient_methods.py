@@ -7,7 +7,7 @@ from filmfed.backend import tf
 from filmfed.centralized.probing.feedback import feedback_matrix
 from filmfed.centralized.probing.langevin import LangevinStep
 from filmfed.models.gradients import Batch
-from filmfed.models.means import PlainMean
+from filmfed.training.means import PlainMean
 
 METHODS = [
     {"method": "dp_sgd"},

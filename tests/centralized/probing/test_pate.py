@@ -9,10 +9,10 @@ from filmfed.centralized.probing.config import ProbeConfig
 from filmfed.centralized.probing.run import probe
 from filmfed.centralized.probing.teachers import Lessons, assigned
 from filmfed.centralized.probing.voting import NO_ANSWER, ConfidentGnMax
+from filmfed.devices.feeds.inputs import VectorInputs
 from filmfed.errors import InputError
 from filmfed.imagesets.dataset import ArrayImages, Split
 from filmfed.imagesets.vectors import ArrayVectors
-from filmfed.models.feeds.inputs import VectorInputs
 from filmfed.privacy.secret import Secret
 from filmfed.runs.checkpoints import load_arrays
 
@@ -48,8 +48,10 @@ def test_epsilon_is_the_reference_figure(learner, blobs, public_path, accountant
 @pytest.mark.parametrize("more", [{}, {"vote_threshold": 0}, {"private_normalization": True}])
 def test_the_noise_that_runs_is_the_noise_that_is_priced(learner, blobs, public_path, more):
     method = learner(*blobs(30, 0), method="pate", public_data_path=public_path, epsilon=2, **more)
-    statistics = method.job.normalizer.one_off
-    assert (*statistics, *method.aggregator.multipliers()) == pytest.approx(method.plan.one_off)
+    statistics = method.job.normalizer.full_batch_noise
+    assert (*statistics, *method.aggregator.multipliers()) == pytest.approx(
+        method.plan.full_batch_noise
+    )
     assert 1.98 < method.guarantee([1]).epsilon <= 2
 
 

@@ -106,8 +106,8 @@ def test_scores_get_the_charged_noise_unless_they_are_public(public):
     search = ChargedSearch(job, job.config)
     trial = search._trial(0)
     score = search._score(trial)
-    assert len(search.plan.one_off) == (0 if public else 1)
+    assert len(search.plan.full_batch_noise) == (0 if public else 1)
     if not public:
         assert score != round(score)
-        score -= search.plan.one_off[0] * trial.job.secret.normal("score", size=1)[0]
+        score -= search.plan.full_batch_noise[0] * trial.job.secret.normal("score", size=1)[0]
     assert score == pytest.approx(round(score)) and 0 <= round(score) <= 60

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from filmfed.backend import tf
+from filmfed.devices.flat_function import FlatFunction
 from filmfed.fl.engine.group_steps import GroupSteps
 from filmfed.fl.engine.schedule import Schedule
 from filmfed.imagesets import from_arrays
 from filmfed.imagesets.partition import Clients
-from filmfed.models.runtime.flat_function import FlatFunction
-from filmfed.models.task import Task
+from filmfed.training.task import Task
 from tests.fl import small
 from tests.fl.bench import Bench, images
 
@@ -114,7 +114,7 @@ from filmfed.backend import tf
 cpu, = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 from filmfed.fl.engine.groups import GroupTrainer
-from filmfed.models.runtime.devices import Placement
+from filmfed.devices.placement import Placement
 from tests.fl.bench import Bench, images, small
 used, train_group = set(), GroupTrainer._train_group
 def spy(self, local, *rest):
@@ -130,7 +130,7 @@ assert used == {("CPU:0", "CPU:0"), ("CPU:1", "CPU:1")}, used
 
 bench = Bench(small.vectors(), Placement(placement.devices, xla=True))
 small.assert_same(bench.total(range(8)), bench.one_at_a_time(range(8)), 2e-5)
-held = [(each.table._rows, each.feed._features) for each in bench.trainer._lanes.replicas]
+held = [(each.table._rows, each.feed._features) for each in bench.trainer._pool.replicas]
 assert [[tensor.device[-1] for tensor in pair] for pair in held] == [["0", "0"], ["1", "1"]]
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=300)

@@ -8,16 +8,16 @@ import pytest
 
 from filmfed import fl
 from filmfed.backend import tf
+from filmfed.devices.placement import HOST, Placement
 from filmfed.fl.engine import packing, table_trainer
 from filmfed.fl.engine.clipping import clipping_of
 from filmfed.fl.engine.partial_sums import ClippedSum
 from filmfed.fl.engine.table import Table
 from filmfed.imagesets import from_arrays
 from filmfed.layout import Layout
-from filmfed.models.runtime.devices import HOST, Placement
+from tests.devices import fake_cards
 from tests.fl import small
 from tests.fl.bench import Bench, images
-from tests.models.runtime import fake_cards
 
 COMPILED = small.TINY_RESNET | {"compile": "always", "feature_block": 1}
 FLAIR_LIKE = {"clients_per_round": 200, "client_batch_size": 16, "client_epochs_per_round": 2}
@@ -52,7 +52,7 @@ def test_a_cohort_larger_than_the_table_trains_in_waves(monkeypatch, at_once):
     arrays["x_train"][:5] = 3e38  # The first client diverges, and its row is used again.
     bench = Bench(from_arrays(arrays), compile="always", at_once=at_once)
     small.assert_same(bench.total(range(8)), bench.one_at_a_time(range(1, 8)), 1e-5)
-    assert bench.trainer._lanes.replicas[0].table.shapes.rows == 3
+    assert bench.trainer._pool.replicas[0].table.shapes.rows == 3
     assert not np.any(bench.total([])["head.bias"])
 
 
@@ -83,13 +83,13 @@ def test_flair_like_rounds_compile_two_programs_pad_little_and_wait_once(monkeyp
     as_arrays, filled, sums = packing.as_arrays, [], []
 
     def counting(*arguments):
-        visits, seats = as_arrays(*arguments)
-        filled.append((seats[:, :, 1].sum(), visits.size))
-        return visits, seats
+        visits, assignments = as_arrays(*arguments)
+        filled.append((assignments[:, :, 1].sum(), visits.size))
+        return visits, assignments
 
     monkeypatch.setattr(packing, "as_arrays", counting)
     bench.total([0])
-    table = bench.trainer._lanes.replicas[0].table
+    table = bench.trainer._pool.replicas[0].table
     add, rng = table.contribute, np.random.default_rng(0)
     table.contribute = lambda *arguments: sums.append(1) or add(*arguments)
     for index in range(100):
@@ -102,8 +102,12 @@ def test_flair_like_rounds_compile_two_programs_pad_little_and_wait_once(monkeyp
 def test_clients_that_train_every_weight_need_three_shapes_and_little_padding():
     shapes = packing.PassShapes.alone(16, 128)
     examples = 2 * flair_sizes(2000)
-    passes = [seats for count in examples.tolist() for seats in packing.pack([count], [0], shapes)]
-    sizes = [packing.size_of(seats, shapes) for seats in passes]
+    passes = [
+        assignments
+        for count in examples.tolist()
+        for assignments in packing.pack([count], [0], shapes)
+    ]
+    sizes = [packing.size_of(assignments, shapes) for assignments in passes]
     assert len(set(sizes)) == 3
     assert examples.sum() < sum(sizes) <= 1.25 * examples.sum()
 
@@ -112,9 +116,9 @@ def test_clients_that_train_every_weight_need_three_shapes_and_little_padding():
 def test_running_out_of_memory_in_mid_round_shrinks_the_pass_and_loses_nothing(monkeypatch, error):
     bench, step, traced = Bench(small.vectors(), compile="always"), Table._step, []
 
-    def cramped(self, wave, rows, inputs, *rest):
+    def cramped(self, chunk, rows, inputs, *rest):
         traced.append(inputs.indices.shape[0])
-        return step(self, wave, rows, inputs, *rest)
+        return step(self, chunk, rows, inputs, *rest)
 
     monkeypatch.setattr(Table, "_step", cramped)
     expected = bench.total(range(8))
@@ -140,7 +144,7 @@ def test_no_compiled_program_of_a_round_writes_a_variable(monkeypatch):
 
 
 def test_bfloat16_stays_close_clips_exactly_and_treats_a_client_alike_in_any_cohort(monkeypatch):
-    monkeypatch.setattr("filmfed.models.task.why_not_bfloat16", lambda *_: None)
+    monkeypatch.setattr("filmfed.training.task.why_not_bfloat16", lambda *_: None)
     settings = COMPILED | {"adaptation": "film", "clip": 0.01}
     exact = Bench(images(), **settings | {"compile": "never"}).total([0])["head.weight"]
     bench = Bench(images(), mixed_precision=True, **settings)

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from filmfed import fl
-from filmfed.experiments.workers import Workers
+from filmfed.training.workers import Workers
 from tests.fl import small
 
 pytest.importorskip("ray")

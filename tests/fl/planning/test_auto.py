@@ -14,9 +14,9 @@ from filmfed.fl.parts import Parts
 from filmfed.fl.planning import auto
 from filmfed.flags import launcher
 from filmfed.imagesets import from_arrays
-from filmfed.models.heads import choice
 from filmfed.reports.runs import read_runs
 from filmfed.runs.naming import folder_of
+from filmfed.training import choice
 from tests.fl import small
 
 CROWD = [3] * 60
@@ -109,7 +109,7 @@ def test_other_given_flags_win_too():
 def test_film_needs_little_noise_and_a_gpu(monkeypatch):
     images = from_arrays(small.image_arrays(CROWD))
     assert chosen(images, epsilon=math.inf, **small.TINY_RESNET).adaptation == "head"
-    monkeypatch.setattr("filmfed.models.runtime.gpus.usable_gpus", lambda: {"GPU:0": None})
+    monkeypatch.setattr("filmfed.devices.gpus.usable_gpus", lambda: {"GPU:0": None})
     assert chosen(images, epsilon=math.inf, **small.TINY_RESNET).adaptation == "film"
     assert chosen(images, epsilon=1, **small.TINY_RESNET).adaptation == "head"
     assert chosen(epsilon=math.inf).adaptation == "head"

@@ -88,7 +88,7 @@ def test_a_user_moves_the_score_by_at_most_1_under_noise_that_is_paid_for():
     larger, smaller = (search_of(from_arrays(each), **budget) for each in (arrays, fewer))
     assert 0.9 < larger._score(weights, Secret(0)) - smaller._score(weights, Secret(0)) <= 1 + 1e-9
     scores = [smaller._score(weights, Secret(seed)) for seed in range(40)]
-    assert np.std(scores) == pytest.approx(smaller.plan.one_off[-1], rel=0.25)
+    assert np.std(scores) == pytest.approx(smaller.plan.full_batch_noise[-1], rel=0.25)
 
 
 @pytest.mark.parametrize(

@@ -47,13 +47,13 @@ def summed(aggregation, sent, examples):
 
 
 def step(server, updates, examples=None):
-    """Returns the released mean as one vector, and the tallies."""
+    """Returns the released mean as one vector, and the client_totals."""
     updates = np.array(updates, "f4").reshape(-1, server.optimizer.size)
     sent = dict(zip("ab", tf.split(updates, 2, axis=1), strict=True))
     total = summed(server.aggregation, sent, examples or [1] * len(updates))
     mean = server.aggregation.release(total)
     server.step(mean, server.broadcast(0))
-    return np.concatenate([mean["a"], mean["b"]]), total.tallies
+    return np.concatenate([mean["a"], mean["b"]]), total.client_totals
 
 
 @pytest.fixture(scope="module")
@@ -75,9 +75,9 @@ def test_the_sum_is_divided_by_the_expected_cohort(noiseless):
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e20])
 def test_an_update_without_a_finite_norm_counts_as_zero_and_is_reported(noiseless, bad):
-    mean, tallies = step(noiseless, [[1, 0, 0, 0], [bad, 1, 1, 1]])
+    mean, client_totals = step(noiseless, [[1, 0, 0, 0], [bad, 1, 1, 1]])
     np.testing.assert_allclose(mean, [0.1, 0, 0, 0])
-    assert tallies.non_finite == 1
+    assert client_totals.non_finite == 1
 
 
 def test_an_empty_cohort_gets_fresh_noise_of_the_stated_size():

@@ -11,9 +11,9 @@ from filmfed.models.backbones.vit import Transformer
 from filmfed.models.catalog import BackboneSettings
 from filmfed.models.classifier import Classifier
 from filmfed.models.gradients import Batch
-from filmfed.models.means import PrivateMean
 from filmfed.models.ops.layers import Options
 from filmfed.privacy.secret import Secret
+from filmfed.training.means import PrivateMean
 from tests.fl import small
 from tests.fl.bench import Bench, images
 

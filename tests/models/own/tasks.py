@@ -2,8 +2,8 @@
 
 from filmfed import fl
 from filmfed.imagesets import from_arrays
-from filmfed.models import task
 from filmfed.models.catalog import ModelSettings
+from filmfed.training import task
 from tests.fl import small
 
 IMAGES = small.image_arrays()["x_test"]

@@ -7,7 +7,7 @@ from filmfed import InputError
 from filmfed.backend import tf
 from filmfed.models.classifier import Classifier
 from filmfed.models.gradients import Batch
-from filmfed.models.own.loss import check_loss
+from filmfed.models.loss import check_loss
 from tests.fl import small
 from tests.models.own.tasks import train
 

@@ -26,7 +26,9 @@ def event_of(guarantee: Guarantee) -> DpEvent:
     try:
         plan = _plan_of(guarantee)
     except LookupError:
-        raise NoEvent(f"Its mechanism, with a {guarantee.sampler} sampler, is not stored.") from None
+        raise NoEvent(
+            f"Its mechanism, with a {guarantee.sampler} sampler, is not stored."
+        ) from None
     # Whatever else a run was charged for would show as a difference here.
     stated, is_of_format_1 = guarantee.epsilon / (1 + 1e-5), not guarantee.secure_noise
     if stated > plan.epsilon() and not (is_of_format_1 and stated <= loosest_epsilon(plan)):
@@ -50,7 +52,7 @@ def _plan_of(guarantee: Guarantee) -> Plan:
         sample_size=stored["sample_size"],
         steps=guarantee.steps,
         noise_multiplier=guarantee.noise_multiplier,
-        one_off=guarantee.one_off_noise_multipliers,
+        full_batch_noise=guarantee.one_off_noise_multipliers,
         delta=guarantee.delta,
         accountant=guarantee.accountant,
     )

@@ -30,7 +30,7 @@ def loosest_epsilon(plan: "Plan") -> float:
     if plan.accountant == "rdp" or not 0 < by_rdp < 1e4:
         return by_rdp
     sampled = plan.steps if plan.sampler.rate < 1 else min(plan.steps, 1)
-    coarsening = by_rdp * max(1, math.sqrt(1000 / (sampled + bool(plan.one_off))))
+    coarsening = by_rdp * max(1, math.sqrt(1000 / (sampled + bool(plan.full_batch_noise))))
     interval = 1e-4 * 2 ** max(0, math.floor(math.log2(coarsening)))
     pld = dp_accounting.pld.PLDAccountant(value_discretization_interval=interval)
     return min(by_rdp, float(pld.compose(plan.event()).get_epsilon(plan.delta)))

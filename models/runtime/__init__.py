@@ -1,1 +1,0 @@
-"""Devices, and functions compiled for them."""

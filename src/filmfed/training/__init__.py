@@ -1,0 +1,1 @@
+"""What both engines share: the loop, private means, the closed-form head and searches."""

@@ -1,0 +1,111 @@
+"""The closed-form head: a linear discriminant on whitened features, and its refinement.
+
+Three means give the features' centre, a whitening, and a direction for each class. Each step of
+refinement is one more mean, of gradients in the whitened space. The last mean calibrates.
+"""
+
+import dataclasses
+import functools
+import math
+
+import numpy as np
+from scipy import special
+
+from filmfed.models.classifier import Normalization
+from filmfed.models.weights import Weights
+from filmfed.training.closed_form import calibration, statistics
+from filmfed.training.closed_form.means import Noisy, PrivateMeans
+
+_FEATURE_NORM = 10.0  # Near that of raw features, so that later rounds take the usual rates.
+_MOMENTUM = 0.5
+# Both are in units of the norm of the discriminant, and were chosen on held-out users.
+_FIRST_HEAD = 0.8
+_STRIDE = 0.24
+
+
+@dataclasses.dataclass(frozen=True)
+class _Head:
+    """Its kernel is on whitened features."""
+
+    centre: np.ndarray
+    whitening: np.ndarray
+    kernel: np.ndarray
+    bias: np.ndarray
+    multi_label: bool
+
+    def logits(self, whitened: np.ndarray) -> np.ndarray:
+        return whitened @ self.kernel + self.bias
+
+    def whitened(self, features: np.ndarray) -> np.ndarray:
+        return (features - self.centre) @ self.whitening
+
+    def descent_factors(
+        self, features: np.ndarray, labels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        whitened = self.whitened(features)
+        link = special.expit if self.multi_label else functools.partial(special.softmax, axis=1)
+        return whitened, labels - link(self.logits(whitened))
+
+    def confidence_rows(self, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        logits = self.logits(self.whitened(features))
+        return calibration.confidence_rows(logits, labels, self.multi_label)
+
+
+def fit_head(means: PrivateMeans, width: int, multi_label: bool, refinement_steps: int) -> Weights:
+    """The head's "kernel" and "bias", and the "centre" and "scale" of its features."""
+    both = means.of_rows(statistics.centre_rows, statistics.CENTRE_CLIP)
+    centre = both.mean[:width]
+    if refinement_steps:
+        centre = statistics.towards_level(centre, both.noise)
+    frequencies = statistics.label_frequencies(both.mean[width:], both.noise)
+    variance = max(1 - float(centre @ centre), 0.05)
+
+    moments = means.of_products(lambda x, _: (x - centre, x - centre))
+    whitening = statistics.whitening(moments.mean, moments.noise, variance)
+
+    sums = means.of_products(
+        lambda x, y: ((x - centre) @ whitening, y), statistics.by_root_of_count
+    )
+    kernel, bias = statistics.discriminant(sums.mean, frequencies, multi_label)
+    head = _Head(centre, whitening, kernel, bias.astype(np.float32), multi_label)
+    if refinement_steps:
+        head = _calibrated(means, _refined(means, head, sums, refinement_steps))
+
+    scale = _FEATURE_NORM / math.sqrt(variance)
+    arrays = {
+        "kernel": whitening @ head.kernel / scale,
+        "bias": head.bias,
+        "centre": centre,
+        "scale": np.full(width, scale),
+    }
+    return {name: value.astype(np.float32) for name, value in arrays.items()}
+
+
+def _refined(means: PrivateMeans, head: _Head, class_sums: Noisy, steps: int) -> _Head:
+    """Steps have a fixed length, so there is no rate to suit to the features or to the noise."""
+    stride = _STRIDE * float(np.linalg.norm(head.kernel)) / math.sqrt(steps)
+    # The more of the class sums is noise, the less sure the first head should be.
+    energy = max(float(np.mean(np.square(class_sums.mean))), 1e-30)
+    trust = math.sqrt(max(0.02, 1 - class_sums.noise**2 / energy))
+    head = dataclasses.replace(head, kernel=_FIRST_HEAD * trust * head.kernel)
+    balance = None if head.multi_label else statistics.by_count_of_class
+    velocity = np.zeros_like(head.kernel)
+    for _ in range(steps):
+        descent = means.of_products(head.descent_factors, balance).mean
+        velocity = _MOMENTUM * velocity + stride * statistics.unit(descent)
+        head = dataclasses.replace(head, kernel=head.kernel + velocity)
+    return head
+
+
+def _calibrated(means: PrivateMeans, head: _Head) -> _Head:
+    released = means.of_rows(head.confidence_rows, calibration.CLIP)
+    scale = calibration.calibrating_scale(released)
+    if not released.noise:  # Nothing then keeps the head from learning these examples by heart.
+        scale = min(scale, 1)
+    return dataclasses.replace(head, kernel=scale * head.kernel, bias=scale * head.bias)
+
+
+def weights_and_normalization(arrays: Weights) -> tuple[Weights, Normalization]:
+    """What `fit_head` returned, as a classifier takes it."""
+    weights = {"head.bias": arrays["bias"], "head.weight": arrays["kernel"]}
+    return weights, Normalization("l2", offset=arrays["centre"], scale=arrays["scale"])
