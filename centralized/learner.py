@@ -3,16 +3,15 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
-from filmfed.centralized.config import CentralConfig
-from filmfed.centralized.normalizers import Centring, Normalizer
+from filmfed.centralized.heads import classifier_with, normalizer_of
+from filmfed.centralized.normalizers import Normalizer
 from filmfed.devices.feeds.inputs import Inputs
 from filmfed.errors import InputError
-from filmfed.imagesets.dataset import Dataset, Split
-from filmfed.imagesets.few_shot import draw_examples, draw_keys, draw_shots
-from filmfed.models.classifier import Classifier, Normalization
+from filmfed.imagesets.dataset import Split
+from filmfed.models.classifier import Classifier, Model
 from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.mechanisms.gaussian import Gaussian
@@ -20,15 +19,13 @@ from filmfed.privacy.mechanisms.mechanism import Mechanism
 from filmfed.privacy.plan import Draw, Plan, make_plan
 from filmfed.privacy.public_facts import PublicFacts
 from filmfed.privacy.samplers import Sampler
+from filmfed.privacy.search import SCORE_SHARE
 from filmfed.privacy.secret import Secret
 from filmfed.runs.checkpoints import Arrays, Checkpoint
-from filmfed.runs.migrations.format_2 import old_draw_keys
-from filmfed.runs.run_folder import RunFolder
-from filmfed.training.facts import public_facts
-from filmfed.training.loop import Row, run_steps
+from filmfed.spec.run import CentralSpec
+from filmfed.training.identity import public_facts
+from filmfed.training.loop import Row
 from filmfed.training.task import Task
-
-_STATISTICS = ("offset", "scale")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,24 +33,21 @@ class Job:
     """One model to train.
 
     Attributes:
-      config: The settings, with δ filled in if it depends on the data.
+      spec: The run.
       task: The backbone and the data.
       train: The private examples.
       classifier: The model, before any statistics of the features are known.
       normalizer: Finds those statistics.
       secret: For noise and sampling. Each job needs its own.
       stated_noise: The multiplier that a resumed run began with.
-      mechanism: Of the sampled steps.
-      plan: Overrides the config's budget, when this is one trial among several that share it.
+      mechanism: The mechanism of the sampled steps.
+      plan: Overrides the spec's budget, when this is one trial among several that share it.
       draw: Whether `train` was drawn from more examples, and how that is accounted.
       score_noise: The multiplier for scoring the examples that were not drawn. One example can
         change both those and the drawn ones, so it is a full-batch sum of the plan.
-      uncovered: Why ε does not cover all that is done with the data, if it does not.
-      findings: Further entries of the result.
-      notes: Further sentences of the privacy statement.
     """
 
-    config: CentralConfig
+    spec: CentralSpec
     task: Task
     train: Split
     classifier: Classifier
@@ -64,66 +58,41 @@ class Job:
     plan: Plan | None = None
     draw: Draw = Draw.NONE
     score_noise: tuple[float, ...] = ()
-    uncovered: str | None = None
-    findings: dict[str, Any] = dataclasses.field(default_factory=dict)
-    notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, config: CentralConfig, task: Task, train: Split) -> "Job":
-        classifier, normalizer = task.classifier, Normalizer()
-        if config.centring_share:
-            classifier = dataclasses.replace(classifier, normalization=Normalization("l2"))
-            normalizer = Centring(config.centring_share)
+    def of(cls, spec: CentralSpec, task: Task, train: Split) -> Self:
+        """Returns the job of training the spec's head, and its adaptation, on these examples."""
         return cls(
-            config=config,
+            spec=spec,
             task=task,
             train=train,
-            classifier=classifier,
-            normalizer=normalizer,
-            secret=Secret(config.noise_seed),
+            classifier=classifier_with(spec.head, task.classifier),
+            normalizer=normalizer_of(spec.head, task.classifier.feature_shape),
+            secret=Secret(task.execution.noise_seed),
         )
 
     def public_facts(self, *further_draws: str) -> PublicFacts:
-        sizes = {
-            name: getattr(self.config, name) for name in ("examples_per_class", "num_examples")
-        }
-        draws = [
-            f"--{name}={size}" for name, size in sizes.items() if size and self.draw is Draw.NONE
-        ]
+        """Returns what the guarantee takes to be public, with any further draws outside ε."""
+        draws = []
+        for name in ("examples_per_class", "num_examples"):
+            if (size := self.spec.examples.value_of(name)) and self.draw is Draw.NONE:
+                draws.append(f"--{name}={size}")
+        population = len(self.train)
+        in_order = self.mechanism.sampler(population, 1).uses_order
         draws += further_draws
-        in_order = self.mechanism.sampler(len(self.train), 1).uses_order
-        return public_facts(self.task.dataset, len(self.train), draws, turns_by_id=in_order)
-
-
-def drawn(
-    config: CentralConfig, dataset: Dataset, times: int = 1, *, is_old: bool = False
-) -> Split:
-    """Returns the examples that the settings ask for, or a multiple of that many.
-
-    `is_old` repeats the draw of a run that an earlier release began.
-    """
-    train, shots = dataset.train, config.examples_per_class
-    if not (shots or config.num_examples):
-        return train
-    if is_old:
-        keys = old_draw_keys(len(train), config.seed, by_class=bool(shots))
-    else:
-        keys = draw_keys(train, config.seed)
-    if shots:
-        return draw_shots(train, dataset.class_names, times * shots, keys)
-    return draw_examples(train, times * (config.num_examples or 0), keys)
+        return public_facts(self.task.dataset, population, draws, turns_by_id=in_order)
 
 
 class Learner(abc.ABC):
     """A method, as a resumable sequence of steps. Making one checks its settings, and is cheap.
 
     Attributes:
-      steps: Of the loop. A method without iteration has one.
+      steps: The steps of the loop. A method without iteration has one.
       steps_per_epoch: How often there is a model worth evaluating.
       noised_steps: How many of the steps are sampled Gaussian sums.
       batch_size: The expected size of their samples.
       full_batch_shares: The method's own full-batch sums, as shares of what the normalizer leaves.
-      classifier: With the features' statistics, once the first step has run.
+      classifier: The model, with the features' statistics once the first step has run.
     """
 
     steps = steps_per_epoch = 1
@@ -131,11 +100,12 @@ class Learner(abc.ABC):
     full_batch_shares: tuple[float, ...] = ()
 
     def __init__(self, job: Job) -> None:
-        self.job, self.config, self.classifier = job, job.config, job.classifier
+        self.job, self.classifier = job, job.classifier
         self.batch_size = len(job.train)
 
     @functools.cached_property
     def sampler(self) -> Sampler:
+        """What draws each batch."""
         return self.job.mechanism.sampler(len(self.job.train), self.batch_size)
 
     @abc.abstractmethod
@@ -144,86 +114,91 @@ class Learner(abc.ABC):
 
     @abc.abstractmethod
     def weights(self) -> Weights:
-        """The model so far."""
+        """Returns the trained weights so far."""
 
     @abc.abstractmethod
     def arrays(self) -> Arrays:
-        """What `load` needs to carry on."""
+        """Returns what `load` needs to carry on."""
 
     @abc.abstractmethod
-    def load(self, arrays: Arrays, step: int) -> None: ...
+    def load(self, arrays: Arrays, step: int) -> None:
+        """Goes back to the state after `step` steps, from `arrays` and any `secrets`."""
+
+    def model(self) -> Model:
+        """Returns the model so far."""
+        return Model(self.classifier, self.weights())
 
     @functools.cached_property
     def inputs(self) -> Inputs:
-        """Of the private examples. The first use fills the feature cache, if they need it."""
+        """The private examples. The first use fills the feature cache, if they need it."""
         return self.job.task.inputs(self.job.train, training=True)
 
     @functools.cached_property
     def plan(self) -> Plan | None:
-        """None for a run without the mechanism."""
-        job = self.job
-        if job.plan or not self.config.clips:
+        """The noise and the sampling. None for a run that neither clips nor adds noise."""
+        job, search = self.job, self.job.spec.search
+        if job.plan or not job.spec.privacy:
             return job.plan
         left = 1 - sum(job.normalizer.full_batch_shares)
         if left <= 0:
             raise InputError("The features' statistics leave nothing of the budget for training.")
-        own = (left * share for share in self.full_batch_shares)
+        own = list(self.full_batch_shares)
+        if search and search.is_charged and not search.public_validation:
+            own.append(SCORE_SHARE)
         return make_plan(
-            self.config,
+            job.spec.privacy,
             unit="example",
             mechanism=job.mechanism,
             population=len(job.train),
             sample_size=self.batch_size,
             steps=self.noised_steps,
             full_batch_noise=(*job.score_noise, *job.normalizer.full_batch_noise),
-            full_batch_shares=(*job.normalizer.full_batch_shares, *own),
+            full_batch_shares=(*job.normalizer.full_batch_shares, *(left * x for x in own)),
             stated_noise=job.stated_noise,
             draw=job.draw,
         )
 
     def full_batch_multipliers(self) -> tuple[Sequence[float | None], Sequence[float | None]]:
-        """The multipliers of the normalizer's sums, and of the method's own."""
+        """Returns the noise multipliers of the normalizer's sums, and those of the method's own."""
         normalizer = self.job.normalizer
         first = len(normalizer.full_batch_noise) + len(normalizer.full_batch_shares)
         last = first + len(self.full_batch_shares)
-        noise = (
-            self.plan.full_batch_noise[len(self.job.score_noise) :] if self.plan else (None,) * last
-        )
+        noise: Sequence[float | None] = (None,) * last
+        if self.plan:
+            noise = self.plan.full_batch_noise[len(self.job.score_noise) :]
         return noise[:first], noise[first:last]
 
     def charged(self, segments: Sequence[int]) -> Plan | None:
-        """The plan for the ledger's segments. Each may have drawn the full-batch sums anew."""
-        plan = self.plan
-        return plan and dataclasses.replace(
-            plan, full_batch_noise=plan.full_batch_noise * len(segments)
-        )
+        """Returns the plan for the ledger's segments. Each may have drawn the sums anew."""
+        if not (plan := self.plan):
+            return None
+        return dataclasses.replace(plan, full_batch_noise=plan.full_batch_noise * len(segments))
 
     def guarantee(self, segments: Sequence[int]) -> Guarantee | None:
+        """Returns the guarantee of the ledger's segments, or None if there is no noise."""
         plan, noised = self.charged(segments), segments if self.noised_steps else []
         return plan.guarantee(noised, seeded=self.job.secret.is_seeded) if plan else None
 
     def secrets(self) -> Arrays:
-        """The state of correlated noise. `load` gets it among the arrays, unless it was lost."""
+        """Returns the state of correlated noise. `load` gets it too, unless it was lost."""
         return {}
 
     def fixed_facts(self) -> dict[str, Any]:
-        """What a resumed run must find unchanged in any data of the method's own."""
+        """Returns what a resumed run must find unchanged in any data of the method's own."""
         return {}
 
     def findings(self) -> dict[str, Any]:
-        """Further entries of the result."""
+        """Returns further entries of the result."""
         return {}
 
-    def run_to_end(self, run: RunFolder, annotate: Callable[[int], Row]) -> list[Row]:
-        return run_steps(run, self, self.steps, "step", annotate)
-
-    def fit(self) -> Self:
-        """Runs every step, and writes nothing."""
+    def fit(self) -> Model:
+        """Runs every step, writes nothing, and returns the model."""
         for index in range(self.steps):
             self.step(index)
-        return self
+        return self.model()
 
     def step(self, index: int) -> Row:
+        """Runs the step after `index` finished ones. The first also finds any statistics."""
         if index == 0 and (noise := self.full_batch_multipliers()[0]):
             job = self.job
             fitted = job.normalizer.fit(
@@ -236,13 +211,34 @@ class Learner(abc.ABC):
         return self.advance(index)
 
     def state(self) -> tuple[Arrays, Arrays]:
-        found = {name: getattr(self.classifier.normalization, name) for name in _STATISTICS}
-        statistics = {name: x for name, x in found.items() if x is not None}
-        return self.arrays() | statistics, self.secrets()
+        """Returns the arrays of a checkpoint, and its secrets."""
+        return self.arrays() | self.classifier.statistics(), self.secrets()
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        """Goes back to a checkpoint."""
         arrays = checkpoint.arrays | checkpoint.secrets
-        found: dict[str, Any] = {name: arrays.pop(name, None) for name in _STATISTICS}
-        fitted = dataclasses.replace(self.classifier.normalization, **found)
-        self.classifier = dataclasses.replace(self.classifier, normalization=fitted)
-        self.load(arrays, checkpoint.step)
+        self.classifier = self.classifier.with_statistics(arrays)
+        statistics = self.classifier.statistics()
+        self.load(
+            {name: x for name, x in arrays.items() if name not in statistics}, checkpoint.step
+        )
+
+
+class SolvedHead(Learner):
+    """A method of one step, whose whole state is the weights that it has solved for."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.solution: Weights = {}
+
+    def weights(self) -> Weights:
+        """Returns the solution."""
+        return self.solution
+
+    def arrays(self) -> Arrays:
+        """Returns the solution."""
+        return self.solution
+
+    def load(self, arrays: Arrays, step: int) -> None:
+        """Takes a stored solution."""
+        self.solution = arrays

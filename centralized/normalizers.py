@@ -11,6 +11,8 @@ from filmfed.models.classifier import Normalization
 from filmfed.privacy.secret import Secret
 from filmfed.training.private_sums import example_records, private_sum
 
+_LEAST_VARIANCE = 1e-5
+
 
 class Normalizer:
     """This one asks for nothing. See `make_plan` for the two ways to ask for a full-batch sum."""
@@ -42,6 +44,37 @@ class Centring(Normalizer):
         mean *= max(0.0, 1 - noise_energy / max(float(mean @ mean), 1e-30))
         shape = features.read(np.arange(1)).shape[1:]
         return dataclasses.replace(base, offset=mean.reshape(shape))
+
+
+class ChannelStatistics(Normalizer):
+    """Private normalisation (Tramèr and Boneh, 2021), by each channel's mean and variance.
+
+    It takes two full-batch sums: of each example's channel means of x, and of x², each clipped whole.
+    """
+
+    def __init__(self, noise_multiplier: float, mean_clip: float, square_clip: float) -> None:
+        self.full_batch_noise = (noise_multiplier, noise_multiplier)
+        self._clips = {1: mean_clip, 2: square_clip}
+
+    def moment(
+        self, power: int, base: Normalization, features: Inputs, noise: float | None, secret: Secret
+    ) -> np.ndarray:
+        def channel_means(x: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
+            return [tf.reduce_mean(base(x) ** power, list(range(1, x.shape.rank - 1)))]
+
+        records = example_records(features, channel_means)
+        total = private_sum(records, noise, secret.branch(power), clip=self._clips[power])
+        return total / len(features)
+
+    def fit(
+        self, base: Normalization, features: Inputs, noise: Sequence[float | None], secret: Secret
+    ) -> Normalization:
+        mean = self.moment(1, base, features, noise[0], secret)
+        square = self.moment(2, base, features, noise[1], secret)
+        # A variance below the noise is not known, and dividing by it would blow a channel up.
+        least = max(_LEAST_VARIANCE, (noise[1] or 0) * self._clips[2] / len(features))
+        variance = np.maximum(square - mean**2, least)
+        return dataclasses.replace(base, offset=mean, scale=variance**-0.5)
 
 
 def flattened(x: tf.Tensor) -> tf.Tensor:

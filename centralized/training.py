@@ -1,35 +1,42 @@
-"""`train`: one centralized run under example-level privacy."""
+"""`train`, `probe` and `sweep`: runs under example-level privacy, from a config to its result."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Mapping
+from typing import Any
 
-from filmfed.centralized.config import TrainConfig
-from filmfed.centralized.learner import Job, Learner
-from filmfed.centralized.methods.audited_descent import AuditedDescent
-from filmfed.centralized.methods.closed_form import LeastSquares, Prototypes
-from filmfed.centralized.methods.descent import Descent
-from filmfed.centralized.methods.whitened import WhitenedHead
-from filmfed.centralized.running import run_method
-from filmfed.centralized.tuning.charged import ChargedSearch
-from filmfed.centralized.tuning.uncharged import tuned
+import numpy as np
+
+from filmfed.centralized import tuning
+from filmfed.centralized.learner import Job
+from filmfed.centralized.run import CentralTraining
+from filmfed.console import log
 from filmfed.errors import InputError
-from filmfed.imagesets.dataset import Dataset
-from filmfed.privacy.mechanisms.settings import (
-    Deployment,
-    MechanismSettings,
-    planned_mechanism,
-    stored_mechanism,
-)
+from filmfed.imagesets.dataset import Dataset, Split
+from filmfed.imagesets.few_shot import drawn
+from filmfed.imagesets.inspection import summary
+from filmfed.imagesets.loading import check_for_run, given_or_loaded
+from filmfed.imagesets.partition import NO_SCORE, with_test_examples
+from filmfed.privacy.mechanisms.settings import Deployment, planned_mechanism, stored_mechanism
 from filmfed.privacy.plan import Draw
+from filmfed.runs import migrations
+from filmfed.runs.charges import Charge
 from filmfed.runs.history import Result
-from filmfed.runs.run_folder import RunFolder
-
-METHODS: dict[str, Callable[[Job], Learner]] = {
-    "dp_sgd": Descent,
-    "prototypes": Prototypes,
-    "least_squares": LeastSquares,
-    "closed_form": WhitenedHead,
-}
+from filmfed.spec.auto import centralized as auto
+from filmfed.spec.auto.choice import settled
+from filmfed.spec.configs.centralized import SweepConfig, TrainConfig
+from filmfed.spec.configs.probe import ProbeConfig
+from filmfed.spec.grid import Point
+from filmfed.spec.methods import DescentSpec
+from filmfed.spec.request import Request
+from filmfed.spec.run import CentralSpec
+from filmfed.training.grid import grid_runner
+from filmfed.training.identity import data_facts, draw_from
+from filmfed.training.lifecycle import next_config, run_to_end
+from filmfed.training.opening import open_run
+from filmfed.training.search import ChargedSearch
+from filmfed.training.spending import account_of
+from filmfed.training.task import Task
 
 
 def train(config: TrainConfig, dataset: Dataset | None = None) -> Result:
@@ -42,52 +49,138 @@ def train(config: TrainConfig, dataset: Dataset | None = None) -> Result:
     Returns:
       What it wrote to `result.json`.
     """
-    may_grow = () if config.tune_trials else ("epochs",)
-    return run_method(
-        config, "train", dataset, _chosen_method, prepare=_prepared, may_grow=may_grow
-    )
+    return _run(Request("train", config), dataset)
 
 
-def _chosen_method(job: Job) -> Learner:
-    config = job.config
-    assert isinstance(config, TrainConfig)
-    if config.charges_tuning:
-        return ChargedSearch(job, config)
-    return AuditedDescent(job, config) if config.audit else METHODS[config.method](job)
+def probe(config: ProbeConfig, dataset: Dataset | None = None) -> Result:
+    """Trains a private head on a frozen extractor, or on feature vectors.
+
+    Test accuracy is recorded after each epoch. The model is always that of the last one.
+
+    Args:
+      config: The settings. The same ones again resume the run.
+      dataset: In place of the data that the settings name.
+
+    Returns:
+      What it wrote to `result.json`.
+    """
+    return _run(Request("probe", config), dataset)
 
 
-def _prepared(job: Job, run: RunFolder, begin: Callable[[Job], None]) -> Job:
-    """Returns the job with its mechanism, or with the settings that an uncharged search finds."""
-    config = job.config
-    assert isinstance(config, TrainConfig)
-    if config.tune_trials and not config.charges_tuning:
-        job = dataclasses.replace(job, uncovered="its settings were tuned outside ε")
-        Descent(job)  # Refuses what it cannot do before the folder is begun.
-        begin(job)
-        return tuned(job, run, config.tune_trials)
-    return job if config.mechanism == "gaussian" else _with_mechanism(config, job, run)
+def sweep(config: SweepConfig) -> dict[str, Any]:
+    """Runs or resumes `train` at every point of a grid, over several seeds.
+
+    Args:
+      config: The settings that all runs share, the grid and the number of seeds.
+
+    Returns:
+      What it wrote to `result.json`. Among its "runs", one that failed has an "error".
+    """
+    with open_run(Request("sweep", config)) as (folder, request):
+        with grid_runner(folder, request, _run) as run_points:
+            runs = run_points(request.points)
+        return folder.finish({"runs": runs})
 
 
-def _with_mechanism(config: TrainConfig, job: Job, run: RunFolder) -> Job:
+def _run(request: Request, given: Dataset | None = None) -> Result:
+    with open_run(request, given) as (run, request):
+        whole = given_or_loaded(given, request.spec.data)
+        log.info(summary(whole))
+        is_private = request.spec.is_private
+        check_for_run(whole, is_private=is_private, by_user=False, is_begun=run.is_begun)
+        request = settled(
+            request, whole, run.resolved, functools.partial(auto.choose, dataset=whole)
+        )
+        spec: CentralSpec = request.spec
+        dataset = with_test_examples(whole, spec.examples.test_fraction)
+        splits = _splits(dataset, training_examples(spec, dataset, run.resolved))
+        scores_undrawn = "test" in splits and not dataset.test
+        data = data_facts(spec.data, whole, {"test": spec.examples.test_fraction or scores_undrawn})
+        task = Task(spec.model, dataset, request.execution, seed=spec.seed, private=is_private)
+        job = _job(spec, task, splits["train"], run.resolved, scores_undrawn=scores_undrawn)
+        if not spec.search:
+            return run_to_end(run, request, CentralTraining(job, splits, data))
+
+        def training_at(point: Point, best: Any = None) -> CentralTraining:
+            return CentralTraining(tuning.job_at(job, point), splits, data, best)
+
+        if spec.search.is_charged:
+            draw_point = functools.partial(tuning.draw_point, job)
+            return run_to_end(run, request, ChargedSearch(spec, training_at, draw_point, steps=1))
+        # This search reads the data, so the run begins before it does.
+        tuning.import_optuna()
+        early = next_config(run, request, training_at({}), has_plan=False)
+        account_of(run, request, early).check(Charge.of(run.path, early, None))
+        run.begin(early)
+        best = tuning.best_trial(job, run.path, spec.search.trials)
+        return run_to_end(run, request, training_at(best["settings"], best))
+
+
+def training_examples(
+    spec: CentralSpec, dataset: Dataset, resolved: Mapping[str, Any], times: int = 1
+) -> Split:
+    """Returns the examples that a run draws, or that many times as many.
+
+    `resolved` is what the run worked out when it first began. It keeps the draw that it had.
+    """
+    by_class = bool(spec.examples.examples_per_class)
+    keys = migrations.former_draw_keys(resolved, len(dataset.train), spec.seed, by_class=by_class)
+    return drawn(dataset, spec.examples, spec.seed, times=times, keys=keys)
+
+
+def _splits(dataset: Dataset, train: Split) -> dict[str, Split]:
+    """Without a test split, the examples that were not drawn stand in for one."""
+    splits = dataset.splits | {"train": train}
+    if "test" not in splits and len(train) < len(dataset.train):
+        splits["test"] = dataset.train.subset(~np.isin(dataset.train.rows, train.rows))
+        log.info("Testing on the %s examples that were not drawn.", f"{len(splits['test']):,}")
+    if len(splits) == 1:
+        log.warning(NO_SCORE)
+    return splits
+
+
+def _job(
+    spec: CentralSpec,
+    task: Task,
+    train: Split,
+    resolved: Mapping[str, Any],
+    *,
+    scores_undrawn: bool,
+) -> Job:
+    job = Job.of(spec, task, train)
+    if not (spec.search and spec.search.is_charged):  # That scales one trial's noise itself.
+        job = dataclasses.replace(job, stated_noise=resolved.get("noise_multiplier"))
+    if spec.examples.draws:
+        job = dataclasses.replace(job, draw=draw_from(task.dataset, resolved))
+    budget = spec.privacy
+    if scores_undrawn and job.draw is Draw.FROM_PRIVATE_DATA and budget and spec.is_private:
+        # Either takes a few percent of the budget at most.
+        noise = 30 / budget.epsilon if budget.epsilon else 10 * (budget.noise_multiplier or 0)
+        job = dataclasses.replace(job, score_noise=(noise,))
+    if isinstance(spec.method, DescentSpec) and spec.method.banded:
+        job = _with_banded_noise(job, spec.method, resolved)
+    return job
+
+
+def _with_banded_noise(job: Job, method: DescentSpec, resolved: Mapping[str, Any]) -> Job:
     if job.draw is Draw.FROM_PRIVATE_DATA:
         raise InputError(
-            "Banded noise gives examples their turns by position, which one example can shift for "
-            "all others in a draw. Leave out --mechanism, or train on all the examples."
+            "Under banded noise, an example's position sets the steps in which it takes part, and "
+            "one example can shift all the positions in a draw. Leave out --mechanism, or train on "
+            "all the examples."
         )
     job = dataclasses.replace(job, draw=Draw.NONE)  # For that reason, ε is for the drawn alone.
-    if stored := run.resolved.get("mechanism"):
+    if stored := resolved.get("mechanism"):
         return dataclasses.replace(job, mechanism=stored_mechanism(stored))
+    assert method.banded
     population = len(job.train)
-    deployment = Deployment(
-        settings=MechanismSettings(bands=config.bands),
+    deployment = Deployment.under(
+        job.spec.privacy,
+        settings=method.banded,
         population=population,
-        sample_size=config.batch_size_for(population),
-        steps=config.epochs * config.steps_per_epoch(population),
+        sample_size=method.batch_size_for(population),
+        steps=method.epochs * method.steps_per_epoch(population),
         size=sum(weight.size for weight in job.classifier.initial_weights().values()),
-        epsilon=job.config.epsilon,
-        noise_multiplier=config.noise_multiplier,
-        delta=job.config.delta_for(population),
-        accountant=config.accountant,
-        seed=config.seed,
+        seed=job.spec.seed,
     )
-    return dataclasses.replace(job, mechanism=planned_mechanism(config.mechanism, deployment))
+    return dataclasses.replace(job, mechanism=planned_mechanism("banded", deployment))

@@ -1,12 +1,12 @@
 from .clients.rule import Broadcast, Client, ClientRule, MeanGradient, RuleSpecs
 from .codecs.codec import Codec
-from .config import AuditConfig, FederatedConfig, FederatedSweepConfig
+from .configs import AuditConfig, FederatedConfig, FederatedSweepConfig
 from .evaluation.held_out import HeldOut
+from .learning_process import build_learning_process
 from .parts import Progress
 from .planning.cost import CostConfig, communication_cost, cost_table
 from .planning.dry_run import dry_run
-from .sweeps.grid import sweep
-from .tff_bridge.learning_process import build_learning_process
+from .sweeping import sweep
 from .tff_bridge.runtime import tff
 from .training import audit, train
 

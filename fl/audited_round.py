@@ -64,7 +64,7 @@ class AuditedRound(Round):
             vectors: tf.Tensor, keys: tf.Tensor, for_aggregator: list[tf.Tensor]
         ) -> PartialSum:
             ones = tf.ones(tf.shape(vectors)[:1])
-            canaries, no_losses = Participants(ones, keys, None), math.nan * ones
+            canaries, no_losses = Participants(ones, None, keys, None), math.nan * ones
             encoded = self._layout.split(vectors)
             return self.client_side.clip_and_sum(encoded, canaries, no_losses, for_aggregator)[0]
 

@@ -8,19 +8,20 @@ import numpy as np
 
 from filmfed.console import progress_bar
 from filmfed.errors import InputError
-from filmfed.fl.planning.cost import closed_form_traffic
 from filmfed.fl.simulation import Simulation
-from filmfed.models.classifier import Normalization
-from filmfed.models.weights import Weights
+from filmfed.models.classifier import Model
 from filmfed.privacy.auditing.canaries import Canaries
 from filmfed.privacy.plan import Plan
 from filmfed.privacy.secret import Secret
 from filmfed.runs import stored
 from filmfed.runs.checkpoints import load_arrays, save_arrays
 from filmfed.runs.run_folder import RunFolder
-from filmfed.training.choice import check_fits_closed_form
-from filmfed.training.closed_form.fitting import fit_head, weights_and_normalization
-from filmfed.training.closed_form.means import Balance, Factors, Noisy, Rows, shares
+from filmfed.training.closed_form.fitting import (
+    check_fits_closed_form,
+    fit_head,
+    weights_and_normalization,
+)
+from filmfed.training.closed_form.means import Balance, Factors, Noisy, Rows
 from filmfed.training.closed_form.statistics import label_rows, unit
 from filmfed.training.private_sums import private_sum
 
@@ -36,20 +37,12 @@ _WRITTEN_LATER = (
 _NUMBERS_AT_ONCE = 2**22
 
 
-@dataclasses.dataclass(frozen=True)
-class ClosedFormHead:
-    weights: Weights
-    normalization: Normalization
-    bytes_up: int
-    bytes_down: int
-
-
 def check_fits(simulation: Simulation) -> None:
     """Refuses a model that the closed form cannot give a head."""
     classifier = simulation.classifier
     if not classifier.has_head:
         raise InputError("Your model has its own head. For the closed form, pass a `backbone`.")
-    if not simulation.config.rounds and classifier.adapts_backbone:
+    if not simulation.spec.total_rounds and classifier.adapts_backbone:
         raise InputError("--algorithm=closed_form fits a head alone, so it takes no adaptation.")
     check_fits_closed_form(classifier.feature_shape)
 
@@ -60,10 +53,19 @@ def fit_once(
     plan: Plan | None,
     secret: Secret,
     canaries: Canaries | None,
-) -> ClosedFormHead:
-    """The head is stored as soon as it is drawn, and is never drawn again."""
+) -> Model:
+    """Returns the model with its closed-form head, which is stored at once and never drawn again.
+
+    Args:
+      run: Where the head is stored.
+      simulation: The model and the users.
+      plan: It has the noise on each mean, unless the run has none.
+      secret: The source of that noise.
+      canaries: Further users, if the run is audited.
+    """
     path, classifier = run.path / _FILE, simulation.classifier
-    (width,), steps = classifier.feature_shape, simulation.config.refinement_steps
+    assert simulation.spec.closed_form
+    (width,), steps = classifier.feature_shape, simulation.spec.closed_form.refinement_steps
     if not any((run.path / name).exists() for name in (_FILE, *_WRITTEN_LATER)):
         means = _MeansOverUsers(simulation, plan, secret, canaries)
         arrays = fit_head(means, width, classifier.multi_label, steps)
@@ -74,11 +76,9 @@ def fit_once(
         raise InputError(f"{error} Drawing it again would spend its budget twice.") from None
     if canaries:
         canaries.restore(arrays, arrays["kernel"].size)
-    users = len(simulation.federation.clients)
-    each = closed_form_traffic(width, classifier.num_classes, steps)
-    return ClosedFormHead(
-        *weights_and_normalization(arrays), bytes_up=users * each.up, bytes_down=users * each.down
-    )
+    weights, normalization = weights_and_normalization(arrays)
+    fitted = dataclasses.replace(classifier, normalization=normalization)
+    return Model(fitted, classifier.initial_weights() | weights)
 
 
 class _MeansOverUsers:
@@ -91,7 +91,8 @@ class _MeansOverUsers:
         secret: Secret,
         canaries: Canaries | None,
     ) -> None:
-        self._simulation, self._plan = simulation, plan
+        assert simulation.spec.closed_form
+        self._simulation, self._spec, self._plan = simulation, simulation.spec.closed_form, plan
         self._secret, self._canaries = secret, canaries
         self._features = simulation.task.features(simulation.federation.train)
         self._numbers = itertools.count()
@@ -113,7 +114,7 @@ class _MeansOverUsers:
         noise = self._plan.full_batch_noise[number] if self._plan else 0.0
         like, canaries = statistic(*self._data(users[0])), self._canaries
         size, at_once = like.size, max(1, _NUMBERS_AT_ONCE // like.size)
-        count = len(shares(self._simulation.config.refinement_steps))
+        count = len(self._spec.shares)
 
         def records() -> Iterator[list[np.ndarray]]:
             title = f"Private mean {number + 1} of {count}"
@@ -131,7 +132,7 @@ class _MeansOverUsers:
         return Noisy(total.reshape(like.shape) / len(users), noise * clip / len(users))
 
     def _data(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        positions = positions[: self._simulation.config.max_elements_per_client]
+        positions = positions[: self._spec.max_examples]
         labels, classes = (
             self._features.split.labels[positions],
             self._simulation.classifier.num_classes,

@@ -2,18 +2,20 @@
 
 import dataclasses
 import functools
-import math
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from filmfed.errors import InputError
-from filmfed.fl.config import ClientSettings, CompressionSettings, FederatedConfig
-from filmfed.fl.recipes import CLIENT_RULES, CODECS
 from filmfed.models.parts import ModelParts
 from filmfed.privacy.mechanisms.mechanism import Mechanism
+from filmfed.settings import Settings
+from filmfed.spec.methods import ClientSpec, CodecSpec
+from filmfed.spec.recipes import CLIENT_RULES, CODECS
+from filmfed.spec.request import Request
+from filmfed.spec.run import FederatedSpec
 from filmfed.training.fingerprints import fingerprint
 
 if TYPE_CHECKING:
@@ -27,8 +29,11 @@ _BASES = {
     "client_rule": "filmfed.fl:ClientRule",
     "codec": "filmfed.fl:Codec",
 }
+_OF_ROUNDS = (
+    *("mechanism", "client_rule", "codec", "callback", "loss"),
+    *("aggregator", "server_optimizer", "sampler"),
+)
 _FLAGS = {"mechanism": "mechanism", "client_rule": "client_rule", "codec": "compression"}
-_TFF_PARTS = ("aggregator", "server_optimizer")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Parts:
     callback: Callable[[Progress], bool | None] | None = None
     aggregator: Any = None
     server_optimizer: Any = None
+    sampler: Callable[[int, list[str], np.random.Generator], Sequence[str]] | None = None
 
     @classmethod
     def of(cls, **parts: Any) -> "Parts":
@@ -78,52 +84,75 @@ class Parts:
                 )
         if self.metrics is not None and not isinstance(self.metrics, Mapping):
             raise InputError("`metrics` must be a dict from names to functions.")
-        functions = {"evaluator": self.evaluator, "callback": self.callback, **(self.metrics or {})}
+        functions: dict[str, Any] = {
+            "evaluator": self.evaluator,
+            "callback": self.callback,
+            "sampler": self.sampler,
+        }
+        functions |= self.metrics or {}
         for name, function in functions.items():
             if function is not None and not callable(function):
                 raise InputError(f"`{name}` must be a function, not {function!r}.")
 
-    def check_against(self, config: FederatedConfig) -> None:
-        """Refuses a part that the settings would contradict, or leave unused."""
+    def request(self, command: str, config: Settings) -> Request:
+        """Returns the request of a config with these parts. It refuses any that contradict it."""
+        request = Request(command, config, frozenset(self.named()))
         for name, flag in _FLAGS.items():
             if getattr(self, name) is not None and config.is_given(flag):
                 raise InputError(f"Give your own {name} or --{flag}, not both.")
-        if self.aggregator is not None and config.epsilon != math.inf:
+        has_fixed_clip = self.mechanism and not self.mechanism.allows_adaptive_clip
+        if has_fixed_clip and config.value_of("target_unclipped_quantile"):
             raise InputError(
-                "filmfed cannot account for your own aggregator: set epsilon=math.inf. "
-                "For an ε, write it as a `privacy.Mechanism`."
+                "Your own mechanism has a fixed clip: use --target_unclipped_quantile=0."
             )
-        if self.mechanism and not config.clips:
+        return request
+
+    def check_against(self, spec: FederatedSpec) -> None:
+        """Refuses a part that the run could not account for, or would leave unused."""
+        for name in ("aggregator", "sampler"):
+            if getattr(self, name) is not None and spec.privacy:
+                raise InputError(
+                    f"filmfed cannot account for your own {name}: set epsilon=math.inf. "
+                    "For an ε, write it as a `privacy.Mechanism`."
+                )
+        if spec.audit and (self.sampler or callable(self.aggregator)):
+            raise InputError("An audit's canaries cannot pass through a function of your own.")
+        if self.mechanism and not spec.privacy:
             raise InputError("Your own mechanism needs a finite epsilon, or a noise_multiplier.")
-        of_rounds = (self.mechanism, self.client_rule, self.codec, self.callback, self.model.loss)
-        if not config.rounds and any(part is not None for part in of_rounds):
+        if not spec.total_rounds and (unused := set(self.named()).intersection(_OF_ROUNDS)):
             raise InputError(
-                "--algorithm=closed_form has no rounds, so it takes no mechanism, client rule, "
-                "codec, callback or loss of your own."
+                f"The closed form has no rounds, so it takes no `{min(unused)}` of your own."
+            )
+        if self.mechanism and (spec.closed_form or spec.rounds.simulated_cohort):
+            raise InputError(
+                "Your own mechanism takes no simulated cohort, and no closed-form start."
             )
 
-    def client_rule_for(self, settings: ClientSettings) -> "ClientRule":
-        return self.client_rule or pkgutil.resolve_name(CLIENT_RULES[settings.client_rule])(
-            settings
-        )
+    def client_rule_for(self, spec: ClientSpec) -> "ClientRule":
+        """Returns the user's own client rule, or else the one that the spec names."""
+        return self.client_rule or pkgutil.resolve_name(CLIENT_RULES[spec.rule])(spec)
 
-    def codec_for(self, settings: CompressionSettings) -> "Codec | None":
-        entry = CODECS[settings.compression]
-        return self.codec or (pkgutil.resolve_name(entry)(settings) if entry else None)
+    def codec_for(self, spec: CodecSpec | None) -> "Codec | None":
+        """Returns the user's own codec, or else any that the spec names."""
+        if self.codec or not spec:
+            return self.codec
+        return pkgutil.resolve_name(CODECS[spec.name])(spec.argument)
 
     def named(self) -> dict[str, object]:
-        """The parts that are set, other than TFF's."""
-        names = [field.name for field in dataclasses.fields(self)]
-        own = {name: getattr(self, name) for name in names if name not in ("model", *_TFF_PARTS)}
+        """Returns the parts that are set, by their keywords."""
+        names = [field.name for field in dataclasses.fields(self) if field.name != "model"]
+        own = {name: getattr(self, name) for name in names}
         return {name: part for name, part in own.items() if part is not None} | self.model.named()
+
+    def for_clients(self) -> list[object]:
+        """Returns the parts that run where clients train."""
+        return [self.client_rule, self.codec, self.mechanism, *self.model.named().values()]
 
     @functools.cached_property
     def fingerprints(self) -> dict[str, str]:
-        """Taken once, since a part may change as it runs. They name the run's default folder."""
-        return {name: fingerprint(part) for name, part in self.named().items()}
+        """A digest of each part in the run's identity. A callback only watches, and is not in it.
 
-    @functools.cached_property
-    def tff_fingerprints(self) -> dict[str, str | None]:
-        """The first release took these parts too, and named its folders without them."""
-        parts = {name: getattr(self, name) for name in _TFF_PARTS}
-        return {name: None if part is None else fingerprint(part) for name, part in parts.items()}
+        They are taken once, since a part may change as it runs.
+        """
+        parts = self.named()
+        return {name: fingerprint(part) for name, part in parts.items() if name != "callback"}

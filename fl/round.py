@@ -42,7 +42,8 @@ class Round:
 
         total = self.train(index, cohort, broadcast)
         mean = self.release(total)
-        self.server.step(mean, broadcast)
+        expected = self.sampler.size * (1 - self.dropout) or len(cohort)
+        self.server.step(mean, broadcast, expected / self.sampler.population)
         return self.server.metrics(broadcast, len(sampled), len(cohort), total.client_totals)
 
     def train(self, index: int, cohort: np.ndarray, broadcast: Broadcast) -> PartialSum:

@@ -1,142 +1,198 @@
-"""The federated engine's part in the life of a run."""
+"""The federated engine's part in a run."""
 
+import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from filmfed.console import log
-from filmfed.fl.closed_form import ClosedFormHead, check_fits, fit_once
-from filmfed.fl.config import AuditConfig
+from filmfed.fl.audited_round import AuditedRound
+from filmfed.fl.closed_form import check_fits, fit_once
 from filmfed.fl.engine.client_states import ClientStates
 from filmfed.fl.evaluation.scoring import Scoring
+from filmfed.fl.own_round import ChosenCohorts, FunctionRound, ReportingClientSide
 from filmfed.fl.parts import Progress
-from filmfed.fl.planning.cost import recorded_communication
-from filmfed.fl.round import Round
+from filmfed.fl.round import ClientSide, Round
 from filmfed.fl.server import Server
-from filmfed.fl.simulation import Simulation
-from filmfed.models.saving.trained import save_trained
+from filmfed.fl.simulation import Simulation, check_client_states, cohort_trainer, server_of
+from filmfed.fl.traffic import recorded_communication
+from filmfed.models.classifier import Model
+from filmfed.models.purity import blamed_on
+from filmfed.models.saving.trained import stored_model
 from filmfed.privacy.auditing.canaries import Canaries
 from filmfed.privacy.guarantee import Guarantee, rounded_up
-from filmfed.privacy.plan import Draw
+from filmfed.privacy.mechanisms.contract import check_mechanism
+from filmfed.privacy.plan import Draw, Plan
+from filmfed.privacy.samplers import Sampler
 from filmfed.privacy.secret import Secret
+from filmfed.privacy.settings import DEFAULT_DELTA
 from filmfed.runs.checkpoints import Arrays, Checkpoint
-from filmfed.runs.noised_scores import RecordScores
+from filmfed.runs.disclosure import DataFacts
 from filmfed.runs.run_folder import RunFolder
-from filmfed.training.facts import public_facts
-from filmfed.training.lifecycle import Training
+from filmfed.spec.plans import check_noise_can_be_split, federated_plan
+from filmfed.training.identity import draw_from, public_facts
 from filmfed.training.loop import Row, has_stopped, median_seconds, run_steps
+from filmfed.training.search import Searchable
 
-_PERSONALIZATION = {"personalize_epochs": 0, "personalize_learning_rate": None}  # By default.
 _UNNOISED = ("clients", "non_finite_clients", "train_loss", "bytes_up", "bytes_down", "seconds")
 
 
-class FederatedTraining(Training):
+class FederatedTraining(Searchable):
+    """A closed-form head, rounds, or the one and then the other.
+
+    Args:
+      simulation: The run's parts.
+      data: What is known of its data.
+      resolved: What it worked out when it first began.
+    """
+
     unit = "round"
 
-    def __init__(self, simulation: Simulation, resolved: dict[str, Any]) -> None:
-        config = self._config = simulation.config
-        self._simulation, self.steps, self.data = simulation, config.rounds, simulation.data_facts()
-        self._canaries = Canaries(config, config.seed) if isinstance(config, AuditConfig) else None
-        canaries = len(self._canaries or ())
-        self.sampler, self.plan = simulation.planned(resolved=resolved, canaries=canaries)
-        if config.uses_closed_form:
-            check_fits(simulation)
-        self._weights = simulation.classifier.initial_weights()
-        self._scoring.check(self._weights)
-        self._head: ClosedFormHead | None = None
+    def __init__(
+        self, simulation: Simulation, data: DataFacts, resolved: Mapping[str, Any]
+    ) -> None:
+        spec, federation = simulation.spec, simulation.federation
+        self._simulation, self._spec, self._resolved = simulation, spec, resolved
+        self.task, self.data, self.steps = simulation.task, data, spec.total_rounds
+        self.splits, self.population = federation.splits, len(federation.clients)
+        self._canaries = Canaries(spec.audit, spec.seed) if spec.audit else None
+        self._draw = Draw.NONE
+        if spec.clients.num_clients and not federation.synthetic:
+            self._draw = draw_from(self.task.dataset, resolved)
         self._server: Server | None = None
         self._stopped_after: int | None = None
 
+    def check_parts(self, plan: Plan | None) -> None:
+        """Refuses, before anything is trained, the parts that would fail or void this plan."""
+        simulation = self._simulation
+        if self._spec.closed_form:
+            check_fits(simulation)
+        if self.steps:
+            check_client_states(simulation, plan)
+        Scoring(simulation).check(simulation.classifier.initial_weights())
+
+    def check(self) -> None:
+        """Refuses, before anything is trained, a run that would fail later."""
+        check_noise_can_be_split(self._spec, self.plan)
+        self.check_parts(self.plan)
+
     @functools.cached_property
-    def _scoring(self) -> Scoring:
-        return Scoring(self._simulation)
+    def _planned(self) -> tuple[Sampler, Plan | None]:
+        simulation, parts = self._simulation, self._simulation.parts
+        size = simulation.encoding().encoded.size if self.steps else 0
+        if parts.sampler:
+            ids = tuple(simulation.federation.clients.ids.tolist())
+            return ChosenCohorts(self.population, 0, parts.sampler, ids), None
+        if parts.mechanism:
+            with blamed_on("The mechanism"):
+                cohort = self._spec.rounds.clients_per_round
+                check_mechanism(parts.mechanism, self.population, cohort, size)
+        # A search scales the noise of one trial, and stores that.
+        resolved = {} if self._spec.search else self._resolved
+        options: Any = {"mechanism": parts.mechanism, "resolved": resolved, "draw": self._draw}
+        return federated_plan(self._spec, self.population, size, **options)
 
-    def fixed_facts(self) -> dict[str, Any]:
-        return self._simulation.fixed_facts()
-
-    def description(self) -> dict[str, Any]:
-        return self._simulation.description()
-
-    def rescored(self, folder: Path, result: dict[str, Any]) -> dict[str, Any]:
-        asked = {name: getattr(self._config, name) for name in _PERSONALIZATION}
-        if asked == _PERSONALIZATION | {name: result[name] for name in asked if name in result}:
-            return result
-        simulation, weights = self._simulation.with_stored_model(folder)
-        return result | Scoring(simulation).final(weights) | asked
-
-    def record_scores(self, folder: Path) -> dict[str, RecordScores]:
-        return held_out_scores(self._simulation, folder, self.data.held_out)
+    @property
+    def plan(self) -> Plan | None:
+        """The run's noise and sampling. None if it neither clips nor adds noise."""
+        return self._planned[1]
 
     def train(
         self, run: RunFolder, secret: Secret, epsilon_after: Callable[[int], Row]
-    ) -> list[Row]:
-        users, placement = len(self._simulation.federation.clients), self._simulation.placement
-        log.info("Training on %s, with %d clients.", placement, users)
-        if self._config.uses_closed_form:
-            self._start_from_closed_form(run, secret)
-        if self.steps:
-            return self._run_rounds(run, secret, epsilon_after)
-        run.write_metrics([{"round": 0, **self._scoring.row(self._weights)}])
-        return []
-
-    def _start_from_closed_form(self, run: RunFolder, secret: Secret) -> None:
+    ) -> tuple[Model, list[Row]]:
+        """Fits any closed-form head, and then runs or resumes any rounds."""
         simulation = self._simulation
-        self._head = head = fit_once(run, simulation, self.plan, secret, self._canaries)
-        self._weights |= head.weights
-        classifier = dataclasses.replace(simulation.classifier, normalization=head.normalization)
-        self._simulation = dataclasses.replace(simulation, classifier=classifier)
-        self._scoring = Scoring(self._simulation)
+        log.info("Training on %s, with %d clients.", simulation.placement, self.population)
+        model = Model(simulation.classifier, simulation.classifier.initial_weights())
+        if self._spec.closed_form:
+            model = fit_once(run, simulation, self.plan, secret, self._canaries)
+            simulation = dataclasses.replace(simulation, classifier=model.classifier)
+        scoring = Scoring(simulation)
+        if not self.steps:
+            run.write_metrics([{"round": 0, **scoring.row(model.weights)}])
+            return model, []
 
-    def _run_rounds(
-        self, run: RunFolder, secret: Secret, epsilon_after: Callable[[int], Row]
-    ) -> list[Row]:
-        config, simulation, plan = self._config, self._simulation, self.plan
-        noise = secret.branch("rounds")
-        self._server = server = simulation.server(self.sampler, plan, self._weights, noise)
-        states, starts_anew = None, False
-        if simulation.training.kept.size:
-            checkpoint, path = run.restore(), run.checkpoints.client_states
-            done = checkpoint.step if checkpoint else 0
-            # What clients kept was deleted when the run first ended.
-            if starts_anew := bool(done and run.result()):
-                log.info("Clients' kept states, and the server's share of them, start from zero.")
-                path.unlink(missing_ok=True)
-                path.touch(mode=0o600)
-            states = ClientStates(path, done)
+        server = server_of(simulation, self.plan, model.weights, secret.branch("rounds"))
+        self._server = server
 
         def annotate(done: int) -> Row:
-            row, interval = epsilon_after(done), config.rounds_per_eval
+            row, interval = epsilon_after(done), self._spec.scoring.interval
             if done == self.steps or (interval and done % interval == 0):
-                row |= self._scoring.row(server.optimizer.weights)
+                row |= scoring.row(server.optimizer.weights)
             return row
 
-        sees_messages = bool(plan and plan.mechanism.exposes_messages)
-        with simulation.rounds(
-            server, self.sampler, secret, states, self._canaries, sees_messages=sees_messages
-        ) as rounds:
+        states, starts_anew = _client_states(run, simulation)
+        with self._rounds(simulation, server, self._planned[0], secret, states) as rounds:
             resumable = _Resumable(rounds, self._canaries, starts_anew)
             should_stop = self._ask_callback if simulation.parts.callback else None
             rows = run_steps(run, resumable, self.steps, "round", annotate, _status, should_stop)
-        self._weights = {name: value.numpy() for name, value in server.optimizer.weights.items()}
         self._stopped_after = len(rows) if has_stopped(rows) else None
-        return rows
+        return Model(model.classifier, server.weights()), rows
+
+    def fit(self, plan: Plan, secret: Secret) -> Model:
+        """Runs all the rounds of one trial of a search, and writes nothing."""
+        simulation = self._simulation
+        start = simulation.classifier.initial_weights()
+        server = server_of(simulation, plan, start, secret.branch("rounds"))
+        with self._rounds(
+            simulation, server, plan.sampler, secret, ClientStates(None, 0)
+        ) as rounds:
+            for index in range(self.steps):
+                rounds.step(index)
+        return Model(simulation.classifier, server.weights())
+
+    @contextlib.contextmanager
+    def _rounds(
+        self,
+        simulation: Simulation,
+        server: Server,
+        sampler: Sampler,
+        secret: Secret,
+        states: ClientStates,
+    ) -> Iterator[Round]:
+        aggregator = simulation.parts.aggregator
+        kind = ReportingClientSide if callable(aggregator) else ClientSide
+        client_side = kind(simulation.training, server.encoding, server.aggregation.summation)
+        with contextlib.closing(states), cohort_trainer(simulation, client_side) as trainer:
+            parts: dict[str, Any] = {
+                "sampler": sampler,
+                "dropout": self._spec.rounds.mechanism.client_dropout,
+                "secret": secret,
+                "trainer": trainer,
+                "client_states": states,
+                "server": server,
+            }
+            if callable(aggregator):
+                yield FunctionRound(**parts, aggregate=aggregator)
+            elif self._canaries:
+                yield AuditedRound(
+                    **parts,
+                    client_side=client_side,
+                    canaries=self._canaries,
+                    sees_messages=bool(self.plan and self.plan.mechanism.exposes_messages),
+                )
+            else:
+                yield Round(**parts)
 
     def _ask_callback(self, rows: list[Row]) -> bool:
         callback, server = self._simulation.parts.callback, self._server
         assert callback and server
         hidden = set(_UNNOISED if self.plan else ())
-        if self._config.is_private and self._config.validation_clients and not self.data.is_public:
+        if self._spec.is_private and "validation" in self.data.held_out and not self.data.is_public:
             hidden |= {name for row in rows for name in row if name.startswith("validation_")}
         history = [{name: x for name, x in row.items() if name not in hidden} for row in rows]
-        weights = {name: value.numpy() for name, value in server.optimizer.weights.items()}
-        return bool(callback(Progress(len(rows), history, weights)))
+        answer = callback(Progress(len(rows), history, server.weights()))
+        # A logger's `write` returns a count, which is no wish to stop.
+        return isinstance(answer, bool | np.bool_) and bool(answer)
 
     def guarantee(self, segments: Sequence[int]) -> Guarantee | None:
-        is_seeded = self._config.noise_seed is not None
-        guarantee = self.plan and self.plan.guarantee(segments, seeded=is_seeded)
+        """Returns the guarantee of the ledger's segments of rounds, or None without noise."""
+        guarantee = self.plan.guarantee(segments) if self.plan else None
         if not guarantee:
             return None
         if not self.steps:  # So that the noise, rate and steps alone give this ε.
@@ -147,62 +203,73 @@ class FederatedTraining(Training):
                 f"A callback stopped the run after round {self._stopped_after}. ε is that of all "
                 "the planned rounds, since the choice to stop may depend on what they showed."
             )
-        return with_public_facts(guarantee, self._simulation, self.sampler.uses_order)
+        return self.with_public_facts(guarantee)
 
-    def save_model(self, folder: Path) -> None:
-        save_trained(folder, self._simulation.task, self._simulation.classifier, self._weights)
+    def with_public_facts(self, guarantee: Guarantee) -> Guarantee:
+        """Returns the guarantee with what it assumes of the clients and of the user's parts."""
+        spec, notes, draws = self._spec, [], []
+        if self._simulation.parts.mechanism:
+            notes.append("The mechanism is your own: ε is true only if its event is.")
+        if self.steps and spec.rounds.mechanism.client_dropout:
+            notes.append("Clients that drop out are charged as if they had answered.")
+        if self._simulation.federation.synthetic:
+            notes.append("The users are made up by --partition, not real people.")
+            draws.append(f"--partition={spec.clients.partition}")
+        elif spec.clients.num_clients and self._draw is Draw.NONE:
+            draws.append(f"--num_clients={spec.clients.num_clients}")
+        in_order = self._planned[0].uses_order
+        facts = public_facts(self.task.dataset, self.population, draws, turns_by_id=in_order)
+        return guarantee.noting(*notes).given(facts)
 
-    def result(self, rows: list[Row]) -> dict[str, Any]:
-        task = self._simulation.task
+    def scores(self, model: Model) -> dict[str, Any]:
+        """Returns the model's exact scores by split, and how it was personalized for them."""
+        simulation = dataclasses.replace(self._simulation, classifier=model.classifier)
+        return Scoring(simulation).final(model.weights) | self._personalization()
+
+    def _personalization(self) -> dict[str, Any]:
+        client = self._spec.scoring.fine_tuning
+        return {"personalization": dataclasses.asdict(client) if client else None}
+
+    def rescored(self, folder: Path, result: dict[str, Any]) -> dict[str, Any]:
+        """Returns a finished run's result, scored again if other personalization is asked for."""
+        if result.get("personalization") == self._personalization()["personalization"]:
+            return result
+        return result | self.scores(stored_model(folder, self.task.classifier))
+
+    def result(self, model: Model, rows: list[Row]) -> dict[str, Any]:
+        """Returns the scores, the traffic, the speed and any audit."""
         if failed := sum(row["non_finite_clients"] for row in rows):
             log.warning("%d client updates were not finite, and counted as zero.", failed)
         if abandoned := sum(bool(row.get("abandoned")) for row in rows):
             log.warning("%d rounds had too few honest clients, and were abandoned.", abandoned)
         result = {
-            **self._scoring.final(self._weights),
-            "communication": recorded_communication(
-                self._config, task, rows, self._server, self._head
-            ),
+            **self.scores(model),
+            "communication": recorded_communication(self._simulation, rows, self._server),
             "non_finite_clients": failed,
             "abandoned_rounds": abandoned,
             "stopped_after": self._stopped_after,
-            **{name: getattr(self._config, name) for name in _PERSONALIZATION},
             "seconds_per_round": median_seconds(rows),
-            "compilations": task.placement.compilations,
+            "compilations": self.task.placement.compilations,
         }
         if self._canaries:
-            users = len(self._simulation.federation.clients)
             # Only the rounds that the model kept are observed, so they are held to their own ε.
             stated = self.plan.epsilon() if self.plan else math.inf
-            found = self._canaries.audit(stated, self._config.delta_for(users))
-            result["audit"] = dataclasses.asdict(found)
+            delta = self.plan.delta if self.plan else DEFAULT_DELTA
+            result["audit"] = dataclasses.asdict(self._canaries.audit(stated, delta))
         return result
 
 
-def with_public_facts(guarantee: Guarantee, simulation: Simulation, in_order: bool) -> Guarantee:
-    """Adds what the guarantee assumes of the clients and the parts."""
-    federation, config = simulation.federation, simulation.config
-    if simulation.parts.mechanism:
-        guarantee = guarantee.noting("The mechanism is your own: ε is true only if its event is.")
-    if config.client_dropout:
-        guarantee = guarantee.noting("Clients that drop out are charged as if they had answered.")
-    draws = []
-    if federation.synthetic:
-        guarantee = guarantee.noting("The users are made up by --partition, not real people.")
-        draws = [f"--partition={config.partition}"]
-    elif config.num_clients and simulation.draw is Draw.NONE:
-        draws = [f"--num_clients={config.num_clients}"]
-    dataset, users = simulation.task.dataset, len(federation.clients)
-    return guarantee.given(public_facts(dataset, users, draws, turns_by_id=in_order))
-
-
-def held_out_scores(
-    simulation: Simulation, folder: Path, splits: Sequence[str]
-) -> dict[str, RecordScores]:
-    """Scores a finished run's model on each user of these splits."""
-    simulation, weights = simulation.with_stored_model(folder)
-    scoring = Scoring(simulation)
-    return {split: scoring.by_record(split, weights) for split in splits}
+def _client_states(run: RunFolder, simulation: Simulation) -> tuple[ClientStates, bool]:
+    """Returns the store of what clients keep, and whether a finished run has deleted that."""
+    if not simulation.training.kept.size:
+        return ClientStates(None, 0), False
+    checkpoint, path = run.restore(), run.checkpoints.client_states
+    done = checkpoint.step if checkpoint else 0
+    if starts_anew := bool(done and run.result()):
+        log.info("Clients' kept states, and the server's share of them, start from zero.")
+        path.unlink(missing_ok=True)
+        path.touch(mode=0o600)
+    return ClientStates(path, done), starts_anew
 
 
 @dataclasses.dataclass(frozen=True)

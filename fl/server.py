@@ -15,6 +15,7 @@ from filmfed.fl.engine.clipping import ClientTotals
 from filmfed.fl.tff_bridge.aggregation import Aggregation
 from filmfed.fl.tff_bridge.optimizer import ServerOptimizer
 from filmfed.models.gradients import Tensors
+from filmfed.models.weights import Weights
 from filmfed.runs.checkpoints import Arrays
 from filmfed.training.loop import Row
 
@@ -28,7 +29,6 @@ class Server:
       optimizer: Holds the weights.
       training: Has the client rule, whose `shared` slots the server keeps.
       encoding: Of clients' messages.
-      share: The part of all clients that is expected in a round.
       bytes_up: Of one client's message, if that is known.
     """
 
@@ -36,7 +36,6 @@ class Server:
     optimizer: ServerOptimizer
     training: LocalTraining
     encoding: Encoding
-    share: float
     bytes_up: int | None
     shared: Slots = dataclasses.field(init=False)
 
@@ -56,10 +55,15 @@ class Server:
     def abandons(self, clients: int) -> bool:
         return self.aggregation.abandons(clients)
 
-    def step(self, mean: Tensors, broadcast: Broadcast) -> None:
+    def weights(self) -> Weights:
+        """Returns the trained weights so far, as arrays."""
+        return {name: value.numpy() for name, value in self.optimizer.weights.items()}
+
+    def step(self, mean: Tensors, broadcast: Broadcast, share: float) -> None:
+        """Updates the model by a released mean, of a cohort that is about `share` of all clients."""
         with tf.device(HOST):
             released = self.encoding.decode(mean, broadcast.round_index)
-            self.shared = self.training.rule.next_shared(self.shared, released, self.share)
+            self.shared = self.training.rule.next_shared(self.shared, released, share)
             self.optimizer.step(released[UPDATE], broadcast.round_index)
 
     def metrics(
@@ -75,7 +79,7 @@ class Server:
             if client_totals and examples
             else None,
             "clip": None if clip is None else float(clip),
-            "bytes_up": self.bytes_up and answered * self.bytes_up,
+            "bytes_up": None if self.bytes_up is None else answered * self.bytes_up,
             "bytes_down": sampled * self.bytes_down,
             **({} if client_totals else {"abandoned": True}),
         }
@@ -89,8 +93,7 @@ class Server:
             return arrays, self.aggregation.state()
         return arrays | self.aggregation.state(), {}
 
-    def restore(self, stored: Mapping[str, np.ndarray]) -> None:
-        arrays = self.aggregation.migrated(stored)
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         known, secrets = self.state()
         if unknown := set(arrays) - {*known, *secrets}:
             raise InputError(

@@ -4,45 +4,34 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
 from filmfed.devices.placement import Placement
 from filmfed.errors import InputError
-from filmfed.fl.audited_round import AuditedRound
 from filmfed.fl.clients.contract import check_client_rule, placement_for
 from filmfed.fl.clients.local_training import LocalTraining
 from filmfed.fl.codecs.encoding import Encoding
-from filmfed.fl.config import FederatedConfig
-from filmfed.fl.engine.client_states import ClientStates
 from filmfed.fl.engine.groups import GroupTrainer
 from filmfed.fl.engine.program import ClientProgram, CohortTrainer
 from filmfed.fl.engine.ray_trainer import RayTrainer
 from filmfed.fl.engine.schedule import Schedule
 from filmfed.fl.engine.table_trainer import TableTrainer
 from filmfed.fl.parts import Parts
-from filmfed.fl.planning.plan import federated_plan
-from filmfed.fl.round import ClientSide, Round
+from filmfed.fl.round import ClientSide
 from filmfed.fl.server import Server
 from filmfed.fl.tff_bridge.aggregation import Aggregation, WeightedMean
 from filmfed.fl.tff_bridge.optimizer import ServerOptimizer, build_server_optimizer
 from filmfed.fl.tff_bridge.private_mean import PrivateMean
 from filmfed.fl.tff_bridge.users_aggregator import UsersAggregation
-from filmfed.imagesets.dataset import Dataset
+from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.loading import given_or_loaded
-from filmfed.imagesets.partition import Federation, federate
+from filmfed.imagesets.partition import Clients, Federation, federate
 from filmfed.models.classifier import Classifier, Normalization
-from filmfed.models.purity import blamed_on
-from filmfed.models.saving.trained import with_stored_weights
 from filmfed.models.weights import Weights
-from filmfed.privacy.auditing.canaries import Canaries
-from filmfed.privacy.mechanisms.contract import check_mechanism
-from filmfed.privacy.plan import Draw, Plan
-from filmfed.privacy.samplers import Sampler
+from filmfed.privacy.plan import Plan
 from filmfed.privacy.secret import Secret
-from filmfed.runs.disclosure import DataFacts
+from filmfed.spec.methods import ClientSpec
+from filmfed.spec.run import Execution, FederatedSpec
 from filmfed.training.fingerprints import own_modules
-from filmfed.training.identity import data_facts
 from filmfed.training.task import Task
 from filmfed.training.workers import start_workers
 
@@ -51,23 +40,28 @@ from filmfed.training.workers import start_workers
 class Simulation:
     """A model, its clients, and the parts of their rounds.
 
-    `dataset` is the one that was given as an object, if any was. Workers read any other themselves.
-    `chosen` has the settings that `auto` chose, and `draw` says how the clients were drawn.
+    Attributes:
+      spec: The run.
+      federation: Its clients.
+      task: Its backbone and data.
+      classifier: The task's, with any statistics that a closed-form start has found.
+      parts: The user's own.
+      given_dataset: The data, if it was given from Python. Workers read any other themselves.
     """
 
-    config: FederatedConfig
+    spec: FederatedSpec
     federation: Federation
     task: Task
     classifier: Classifier
     parts: Parts = dataclasses.field(default_factory=Parts)
-    dataset: Dataset | None = None
-    chosen: dict[str, Any] | None = None
-    draw: Draw = Draw.NONE
+    given_dataset: Dataset | None = None
 
     @functools.cached_property
     def training(self) -> LocalTraining:
-        rule = self.parts.client_rule_for(self.config)
-        training = LocalTraining(rule, self.config, self.classifier.initial_weights())
+        """The client rule, on this model. A user's own rule has passed its checks."""
+        client = self.spec.rounds.client
+        rule = self.parts.client_rule_for(client)
+        training = LocalTraining(rule, client, self.classifier.initial_weights())
         if self.parts.client_rule:
             check_client_rule(training)
         return training
@@ -79,145 +73,119 @@ class Simulation:
             return placement_for(self.training, self.task.placement)
         return self.task.placement
 
-    def fixed_facts(self) -> dict[str, Any]:
-        """What a resumed run must find unchanged."""
-        data = self.federation
-        identity = self.task.identity(data.train, data.validation, data.test)
-        return identity | self.parts.tff_fingerprints
-
-    def data_facts(self) -> DataFacts:
-        config = self.config
-        held_out = {"test": config.test_fraction, "validation": config.validation_clients}
-        return data_facts(config, self.task.dataset, held_out)
-
-    def with_stored_model(self, folder: Path) -> tuple["Simulation", Weights]:
-        """Returns the simulation with a finished run's classifier, and that run's weights."""
-        classifier, weights = with_stored_weights(folder, self.classifier)
-        return dataclasses.replace(self, classifier=classifier), weights
-
-    def description(self) -> dict[str, Any]:
-        """What else `config.json` records of the data and the model."""
-        described = self.task.description(self.config) | {
-            "population": len(self.federation.clients)
-        }
-        return described | ({"auto": self.chosen} if self.chosen else {})
-
     def encoding(self, *, is_fixed: bool = False) -> Encoding:
-        codec = self.parts.codec_for(self.config)
-        return Encoding(codec, self.training.message, self.config.seed, is_fixed=is_fixed)
+        """Returns the codec, on the rule's messages. If fixed, it is the same in every round."""
+        codec = self.parts.codec_for(self.spec.rounds.codec)
+        return Encoding(codec, self.training.message, self.spec.seed, is_fixed=is_fixed)
 
-    def planned(self, **options: Any) -> tuple[Sampler, Plan | None]:
-        """`federated_plan` with those options, once every part has passed its checks."""
-        config, users, size = (
-            self.config,
-            len(self.federation.clients),
-            self.encoding().encoded.size,
-        )
-        if own := self.parts.mechanism:
-            with blamed_on("The mechanism"):
-                check_mechanism(own, users, config.clients_per_round, size)
-        sampler, plan = federated_plan(
-            config, users, size, mechanism=own, draw=self.draw, **options
-        )
-        if plan and self.training.kept.size and not sampler.is_independent:
-            raise InputError(
-                "Where clients keep state, one client's turns must not depend on another's, as "
-                f"they do under the {sampler.name} sampler. Use --sampler=poisson."
-            )
-        return sampler, plan
 
-    def server(
-        self, sampler: Sampler, plan: Plan | None, weights: Weights, noise: Secret
-    ) -> Server:
-        config, parts = self.config, self.parts
-        # Noise can cancel over rounds only if it lies in the same coordinates in each.
-        encoding = self.encoding(is_fixed=bool(plan and plan.mechanism.initial_state(1)))
-        aggregation: Aggregation
-        bytes_up: int | None = encoding.bytes_up
-        if parts.aggregator is not None:
-            aggregation, bytes_up = UsersAggregation(parts.aggregator, encoding.encoded), None
-        elif plan:
-            aggregation = PrivateMean(config, plan, encoding.encoded, noise)
-            bytes_up = plan.mechanism.bytes_up(encoding.encoded.size, encoding.bytes_up)
-        else:
-            aggregation = WeightedMean(encoding.encoded)
-        optimizer = parts.server_optimizer or build_server_optimizer(config)
-        return Server(
-            aggregation=aggregation,
-            optimizer=ServerOptimizer(optimizer, weights, config.server_learning_rate_decay),
-            training=self.training,
-            encoding=encoding,
-            share=sampler.size * (1 - config.client_dropout) / sampler.population,
-            bytes_up=bytes_up,
+def server_of(simulation: Simulation, plan: Plan | None, weights: Weights, noise: Secret) -> Server:
+    """Returns a server that starts from these weights.
+
+    Args:
+      simulation: The run's parts.
+      plan: Its noise. Without one, the server takes a plain mean or uses the user's aggregator.
+      weights: The trained weights before the first round.
+      noise: The source of the mechanism's noise.
+    """
+    rounds, parts = simulation.spec.rounds, simulation.parts
+    # Noise can cancel over rounds only if it lies in the same coordinates in each.
+    encoding = simulation.encoding(is_fixed=bool(plan and plan.mechanism.initial_state(1)))
+    aggregation: Aggregation
+    bytes_up: int | None = encoding.bytes_up
+    if parts.aggregator is not None and not callable(parts.aggregator):
+        aggregation, bytes_up = UsersAggregation(parts.aggregator, encoding.encoded), None
+    elif plan:
+        aggregation = PrivateMean(rounds, plan, encoding.encoded, noise)
+        bytes_up = plan.mechanism.bytes_up(encoding.encoded.size, encoding.bytes_up)
+    else:
+        aggregation = WeightedMean(encoding.encoded)
+    optimizer = parts.server_optimizer or build_server_optimizer(rounds.server)
+    return Server(
+        aggregation=aggregation,
+        optimizer=ServerOptimizer(optimizer, weights, rounds.server.decay),
+        training=simulation.training,
+        encoding=encoding,
+        bytes_up=bytes_up,
+    )
+
+
+def check_client_states(simulation: Simulation, plan: Plan | None) -> None:
+    """Refuses a client rule that keeps state, under a sampler for which that would void ε."""
+    if plan and simulation.training.kept.size and not plan.sampler.is_independent:
+        raise InputError(
+            f"Under the {plan.sampler.name} sampler, adding one client changes when the others "
+            "take part, and so changes the state that they keep. Use --sampler=poisson."
         )
 
-    @contextlib.contextmanager
-    def rounds(
-        self,
-        server: Server,
-        sampler: Sampler,
-        secret: Secret,
-        client_states: ClientStates | None = None,
-        canaries: Canaries | None = None,
-        *,
-        sees_messages: bool = False,
-    ) -> Iterator[Round]:
-        """Without `client_states`, what clients keep ends with the context."""
-        client_side = ClientSide(self.training, server.encoding, server.aggregation.summation)
-        with contextlib.ExitStack() as stack:
-            states = stack.enter_context(contextlib.closing(client_states or ClientStates(None, 0)))
-            parts: dict[str, Any] = {
-                "sampler": sampler,
-                "dropout": self.config.client_dropout,
-                "secret": secret,
-                "trainer": stack.enter_context(self._trainer_anywhere(client_side)),
-                "client_states": states,
-                "server": server,
-            }
-            if canaries:
-                yield AuditedRound(
-                    **parts, client_side=client_side, canaries=canaries, sees_messages=sees_messages
-                )
-            else:
-                yield Round(**parts)
 
-    def cohort_trainer(self, program: ClientProgram) -> GroupTrainer | TableTrainer:
-        """In this process."""
-        inputs, placement = self.task.inputs(self.federation.train, training=True), self.placement
-        route = TableTrainer if placement.xla else GroupTrainer
-        return route(self.config, self.classifier, placement, self._schedule(), inputs, program)
+def local_trainer(
+    simulation: Simulation,
+    program: ClientProgram,
+    client: ClientSpec,
+    split: Split,
+    clients: Clients,
+) -> GroupTrainer | TableTrainer:
+    """Builds the trainer that runs a cohort on this machine's devices.
 
-    def _schedule(self) -> Schedule:
-        config, seed = self.config, self.config.client_datasets_random_seed
-        return Schedule(self.federation.clients, config, config.seed if seed is None else seed)
+    Args:
+      simulation: The model and the devices.
+      program: What is run for each client.
+      client: The epochs and the batches of local training.
+      split: The examples.
+      clients: Who owns which of them.
+    """
+    task, placement, spec = simulation.task, simulation.placement, simulation.spec
+    shared = Schedule(clients, client), task.inputs(split, training=True), program
+    batch_size = task.execution.physical_batch_size
+    if not placement.xla:
+        return GroupTrainer(simulation.classifier, placement, *shared, batch_size)
+    cohort = spec.rounds.clients_per_round if spec.total_rounds else 0
+    return TableTrainer(
+        simulation.classifier, placement, *shared, batch_size, cohort or len(clients)
+    )
 
-    @contextlib.contextmanager
-    def _trainer_anywhere(self, program: ClientSide) -> Iterator[CohortTrainer]:
-        if not self.config.uses_ray:
-            yield self.cohort_trainer(program)
-            return
-        # Workers never learn the seed, but only whether their programs must be deterministic.
-        stand_in = None if self.config.noise_seed is None else 0
-        config, parts = dataclasses.replace(self.config, noise_seed=stand_in), self.parts
-        normalization = self.classifier.normalization
-        for_clients = Parts(model=parts.model, client_rule=parts.client_rule)
-        build = functools.partial(
-            _load_worker, config, self.dataset, for_clients, normalization, program
-        )
-        with start_workers(config, build, own_modules(parts.named())) as workers:
-            yield RayTrainer(workers, self._schedule(), program.summation, self.task.placement)
+
+@contextlib.contextmanager
+def cohort_trainer(simulation: Simulation, program: ClientSide) -> Iterator[CohortTrainer]:
+    """Yields the trainer of the run's cohorts, which is on workers if the run has any."""
+    spec, task, parts = simulation.spec, simulation.task, simulation.parts
+    if not task.execution.workers.uses_ray:
+        yield _trainer_of_rounds(simulation, program)
+        return
+    # Workers never learn the seed, but only whether their programs must be deterministic.
+    stand_in = None if task.execution.noise_seed is None else 0
+    build = functools.partial(
+        _load_worker,
+        spec,
+        dataclasses.replace(task.execution, noise_seed=stand_in),
+        simulation.given_dataset,
+        Parts(model=parts.model, client_rule=parts.client_rule),
+        simulation.classifier.normalization,
+        program,
+    )
+    schedule = Schedule(simulation.federation.clients, spec.rounds.client)
+    with start_workers(task.execution.workers, build, own_modules(parts.for_clients())) as workers:
+        yield RayTrainer(workers, schedule, program.summation, task.placement)
+
+
+def _trainer_of_rounds(simulation: Simulation, program: ClientProgram) -> CohortTrainer:
+    federation, client = simulation.federation, simulation.spec.rounds.client
+    return local_trainer(simulation, program, client, federation.train, federation.clients)
 
 
 def _load_worker(
-    config: FederatedConfig,
+    spec: FederatedSpec,
+    execution: Execution,
     dataset: Dataset | None,
     parts: Parts,
     normalization: Normalization,
     program: ClientProgram,
 ) -> tuple[CohortTrainer, Placement]:
-    dataset = given_or_loaded(dataset, config, federated=True)
+    dataset = given_or_loaded(dataset, spec.data, federated=True)
     # The driver has checked for overlap with the pretraining data.
-    task = Task(config, dataset, seed=config.seed, private=False, parts=parts.model)
+    task = Task(spec.model, dataset, execution, seed=spec.seed, private=False, parts=parts.model)
     classifier = dataclasses.replace(task.classifier, normalization=normalization)
-    simulation = Simulation(config, federate(dataset, config, config.seed), task, classifier, parts)
-    return simulation.cohort_trainer(program), task.placement
+    federation = federate(dataset, spec.clients, spec.seed)
+    simulation = Simulation(spec, federation, task, classifier, parts)
+    return _trainer_of_rounds(simulation, program), task.placement

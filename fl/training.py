@@ -1,28 +1,31 @@
 """A federated run, from its config to its result."""
 
-import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from filmfed.console import log
-from filmfed.fl.config import AuditConfig, FederatedConfig
 from filmfed.fl.parts import Metric, Parts, Progress
-from filmfed.fl.planning import auto
-from filmfed.fl.planning.plan import check_cohort
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.inspection import summary
 from filmfed.imagesets.loading import check_for_run, given_or_loaded
 from filmfed.imagesets.partition import NO_SCORE, federate
 from filmfed.memory import require_memory
 from filmfed.privacy.mechanisms.mechanism import Mechanism
-from filmfed.privacy.plan import Draw
+from filmfed.runs.disclosure import DataFacts
 from filmfed.runs.history import Result
-from filmfed.runs.run_folder import open_run
+from filmfed.runs.run_folder import RunFolder
 from filmfed.runs.settings import bytes_of_rows
-from filmfed.training.choice import as_chosen_before
-from filmfed.training.facts import draw_from
-from filmfed.training.identity import given_data, with_earlier_task
-from filmfed.training.lifecycle import run_to_end
+from filmfed.spec.auto import federated as auto
+from filmfed.spec.auto.choice import settled
+from filmfed.spec.configs.federated import AuditConfig, FederatedConfig
+from filmfed.spec.plans import check_cohort
+from filmfed.spec.request import Request
+from filmfed.spec.run import FederatedSpec
+from filmfed.training.identity import data_facts
+from filmfed.training.opening import open_run
 
 if TYPE_CHECKING:
     from filmfed.fl.clients.rule import ClientRule
@@ -30,8 +33,6 @@ if TYPE_CHECKING:
     from filmfed.fl.evaluation.held_out import Evaluator
     from filmfed.fl.simulation import Simulation
     from filmfed.models.adaptation import Adaptation
-
-MAY_GROW = ("total_rounds", "epsilon")
 
 
 def train(
@@ -50,11 +51,12 @@ def train(
     callback: Callable[[Progress], bool | None] | None = None,
     aggregator: Any = None,
     server_optimizer: Any = None,
+    sampler: Callable[[int, list[str], np.random.Generator], Sequence[str]] | None = None,
 ) -> Result:
     """Runs or resumes federated training under user-level privacy (McMahan et al., 2018).
 
     Each keyword is a part of your own, in place of what the config chooses. It is tried on made-up
-    data before training, and its code and state become part of the run's identity.
+    data before training, and the code and state of all but a callback enter the run's identity.
 
     Args:
       config: The settings.
@@ -70,9 +72,13 @@ def train(
       evaluator: From a `HeldOut` to further scores, as a dict.
       metrics: By name, functions from a held-out split's labels and logits to a number.
       callback: It gets a `Progress` after each round, and returns True to stop the run.
-      aggregator: Any TFF aggregation factory. filmfed cannot account for it, so it needs
-        `epsilon=math.inf`, and the run claims no privacy.
+      aggregator: A function from the cohort's updates, an array of [clients, numbers] in the
+        order of the clients' ids, to the server's update, [numbers]. Or any TFF aggregation factory.
+        filmfed cannot account for it, so it needs `epsilon=math.inf`, and the run claims no privacy.
       server_optimizer: Any `tff.learning.optimizers.Optimizer`. The guarantee is unchanged.
+      sampler: A function that chooses each cohort, and likewise needs `epsilon=math.inf`. It takes
+        the number of finished rounds, the ids of all training clients and a NumPy generator, and
+        returns some of those ids.
 
     Returns:
       The contents of `result.json`, as a dict whose `history` is a DataFrame of the rounds.
@@ -93,8 +99,9 @@ def train(
         callback=callback,
         aggregator=aggregator,
         server_optimizer=server_optimizer,
+        sampler=sampler,
     )
-    return run_with(parts, dataset, config)
+    return run_with(parts, dataset, parts.request("fl-train", config))
 
 
 def audit(config: AuditConfig, dataset: Dataset | None = None, **parts: Any) -> Result:
@@ -108,44 +115,57 @@ def audit(config: AuditConfig, dataset: Dataset | None = None, **parts: Any) -> 
     Returns:
       As `train` does. Its "audit" has a lower bound on ε, and a verdict.
     """
-    config.check_guesses()
-    return run_with(Parts.of(**parts), dataset, config, "fl-audit")
+    own = Parts.of(**parts)
+    return run_with(own, dataset, own.request("fl-audit", config))
 
 
-def run_with(
-    parts: Parts, dataset: Dataset | None, config: FederatedConfig, command: str = "fl-train"
-) -> Result:
-    parts.check_against(config)
-    data = given_data(config, dataset)
-    with open_run(config, command, MAY_GROW, parts.fingerprints, data=data) as run:
-        simulation = load_simulation(run.as_begun(config), dataset, parts, run.resolved)
-
+def run_with(parts: Parts, dataset: Dataset | None, request: Request) -> Result:
+    """Runs or resumes one request, with the user's own parts and any data that was given."""
+    parts.check_against(request.spec)
+    with open_run(request, dataset, parts.fingerprints) as (run, request):
+        request, simulation, data = load_simulation(run, request, dataset, parts)
         from filmfed.fl.run import FederatedTraining
+        from filmfed.training.lifecycle import run_to_end
 
-        return run_to_end(run, FederatedTraining(simulation, run.resolved))
+        training = FederatedTraining(simulation, data, run.resolved)
+        training.check()
+        return run_to_end(run, request, training)
 
 
 def load_simulation(
-    config: FederatedConfig, given: Dataset | None, parts: Parts, resolved: Mapping[str, Any]
-) -> "Simulation":
-    """`resolved` is what the run worked out when it first began. The result's config is settled."""
-    is_private = config.is_private
-    require_memory(bytes_of_rows(config.rounds), f"--total_rounds={config.rounds}")
-    config = with_earlier_task(config, resolved)
-    dataset = given_or_loaded(given, config, federated=True)
+    run: RunFolder, request: Request, given: Dataset | None, parts: Parts
+) -> tuple[Request, "Simulation", DataFacts]:
+    """Reads a run's data, lets `auto` choose, and loads the model.
+
+    Args:
+      run: Its folder.
+      request: Its flags.
+      given: The data, if it was given from Python.
+      parts: The user's own.
+
+    Returns:
+      The request with `auto`'s choice, the run's parts, and what is known of its data.
+    """
+    spec: FederatedSpec = request.spec
+    require_memory(bytes_of_rows(spec.total_rounds), f"--total_rounds={spec.total_rounds}")
+    dataset = given_or_loaded(given, spec.data, federated=True)
     log.info(summary(dataset))
-    check_for_run(dataset, is_private=is_private, by_user=True, is_begun=bool(resolved))
-    if chosen := resolved.get("auto"):
-        config = as_chosen_before(config, chosen)
-    if config.is_automatic:
-        federation, chosen = auto.choose(config, dataset, parts)
-        config = dataclasses.replace(config, **chosen)
-    else:
-        federation = federate(dataset, config, config.seed)
-    check_cohort(config, len(federation.clients))
+    check_for_run(dataset, is_private=spec.is_private, by_user=True, is_begun=run.is_begun)
+    choose = functools.partial(
+        auto.choose, dataset=dataset, model=parts.model, mechanism=parts.mechanism
+    )
+    request = settled(request, dataset, run.resolved, choose)
+    spec = request.spec
+    federation = federate(dataset, spec.clients, spec.seed)
+    if spec.total_rounds:
+        check_cohort(spec.rounds, len(federation.clients))
     if not (federation.test or federation.validation):
         log.warning(NO_SCORE)
-    if is_private and auto.would_do_better(config, len(federation.clients), parts):
+    if (
+        spec.is_private
+        and not run.is_begun
+        and auto.would_do_better(request, len(federation.clients))
+    ):
         log.info(
             "With this few users, --algorithm=auto is usually far more accurate at the same ε."
         )
@@ -154,10 +174,10 @@ def load_simulation(
     from filmfed.fl.simulation import Simulation
     from filmfed.training.task import Task
 
-    task = Task(config, dataset, seed=config.seed, private=is_private, parts=parts.model)
-    draw = (
-        draw_from(dataset, resolved)
-        if config.num_clients and not federation.synthetic
-        else Draw.NONE
+    execution, is_private = request.execution, spec.is_private
+    task = Task(
+        spec.model, dataset, execution, seed=spec.seed, private=is_private, parts=parts.model
     )
-    return Simulation(config, federation, task, task.classifier, parts, given, chosen, draw)
+    held_out = {"test": spec.clients.test_fraction, "validation": spec.clients.validation_clients}
+    simulation = Simulation(spec, federation, task, task.classifier, parts, given)
+    return request, simulation, data_facts(spec.data, dataset, held_out)

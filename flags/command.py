@@ -12,7 +12,7 @@ from absl import flags
 from filmfed.errors import InputError, suggestion
 from filmfed.flags import flag_files
 from filmfed.flags.everyday import EVERYDAY
-from filmfed.settings import Settings, value_type
+from filmfed.settings import BUDGET_FLAGS, Settings, value_type
 
 Values = dict[str, Any]
 
@@ -52,29 +52,35 @@ class Command:
         return {field.name: field for cls in self._classes for field in dataclasses.fields(cls)}
 
     def execute(self, name: str, summary: str, arguments: Sequence[str]) -> int:
+        """Runs the command of this name and summary, or prints its help. Returns the exit status."""
         if {"--help", "-h", "--helpfull"} & set(arguments):
-            print(self.help(name, summary))
+            print(self.help(name, summary, is_full="--helpfull" in arguments))
             return 0
         return self.main(*self.parse(arguments)) or 0
 
     def parse(self, arguments: Sequence[str]) -> list[Any]:
-        values = self.given(arguments)
+        """Returns the config that these arguments give, and the options if there are any."""
+        return self.configs(self.given(arguments))
+
+    def configs(self, values: Values) -> list[Any]:
+        """Returns the config that these flags give, and the options if there are any."""
         if self.translate:
             values = self.translate(values)
         return [
-            cls(**{f.name: values[f.name] for f in dataclasses.fields(cls) if f.name in values})
+            cls(**{name: values[name] for name in cls.names() if name in values})
             for cls in self._classes
         ]
 
-    def given(self, arguments: Sequence[str]) -> Values:
-        """The flags that these arguments set. Later ones win over presets and flag files."""
-        values: Values = {}
+    def given(self, arguments: Sequence[str], earlier: Values | None = None) -> Values:
+        """Returns the flags that these arguments set, over any `earlier` ones.
+
+        Later flags win over presets and flag files.
+        """
+        values = dict(earlier or {})
         for layer in flag_files.layers(arguments):
             later = self._given_by(layer)
-            if {"epsilon", "noise_multiplier"} & set(later):  # Two ways to say one thing.
-                values = {
-                    k: v for k, v in values.items() if k not in ("epsilon", "noise_multiplier")
-                }
+            if later.keys() & BUDGET_FLAGS:
+                values = {name: x for name, x in values.items() if name not in BUDGET_FLAGS}
             values |= later
         return values
 
@@ -111,7 +117,8 @@ class Command:
                     groups.setdefault(title, []).append(remaining.pop(name))
         return groups
 
-    def help(self, name: str, summary: str) -> str:
+    def help(self, name: str, summary: str, *, is_full: bool) -> str:
+        """Returns an example and the everyday flags, and if full all other flags and the presets."""
         bare = f" [{self.positional.upper()} ...]" if self.positional else ""
         lines = [
             f"Usage: filmfed {name}{bare} [--preset=NAME,...] [--flagfile=FILE] [--flags]",
@@ -120,21 +127,27 @@ class Command:
         ]
         everyday = EVERYDAY[name].flags.split()
         groups = {"Everyday flags": [self.fields[flag] for flag in everyday]}
-        for title, fields in self.groups().items():
+        for title, fields in self.groups().items() if is_full else ():
             groups[title] = [field for field in fields if field.name not in everyday]
         width = min(100, shutil.get_terminal_size().columns)
         for title, fields in groups.items():
             lines += [f"\n{title}:"] if fields else []
             for field in fields:
                 lines += _flag_help(field, width)
-        if presets := flag_files.presets_within(self.fields):
+        if is_full and (presets := flag_files.presets_within(self.fields)):
             lines += [
                 "\nPresets:",
-                textwrap.fill(
-                    ", ".join(presets), width, initial_indent="  ", subsequent_indent="  "
-                ),
+                textwrap.indent(textwrap.fill(", ".join(presets), width - 2), "  "),
             ]
+        elif not is_full and (others := len(self.fields) - len(everyday)):
+            lines.append(f"\n--helpfull lists the other {others} flags, and any presets.")
         return "\n".join(lines)
+
+
+def default_of(field: dataclasses.Field[Any]) -> Any:
+    """Returns what a flag is when it is not given, or None if it is then unset or varies."""
+    default = field.metadata["fallback"] if field.default is None else field.default
+    return None if default == () else default
 
 
 def flag_usage(field: dataclasses.Field[Any]) -> str:
@@ -144,6 +157,6 @@ def flag_usage(field: dataclasses.Field[Any]) -> str:
 
 
 def _flag_help(field: dataclasses.Field[Any], width: int) -> Iterator[str]:
-    default = "" if field.default in (None, ()) else f"  (default: {field.default})"
+    default = "" if default_of(field) is None else f"  (default: {default_of(field)})"
     yield f"  {flag_usage(field)}{default}"
     yield from (f"      {line}" for line in textwrap.wrap(field.metadata["description"], width - 6))

@@ -32,12 +32,13 @@ COMMANDS = {
     "cache": "The private data that the cache holds, and its removal",
     "doctor": "Versions, devices, and a short check that a GPU gives the CPU's results",
 }
+_RESUME = {"resume": "Go on with a run folder, with no flags to repeat"}  # It has none of its own.
 _CENTRALIZED = ("train", "sweep", "attack", "pretrain", "probe")
 _MISTAKE, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
 
 def usage() -> str:
-    rows = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    rows = "\n".join(f"  {name:<10}{summary}" for name, summary in (COMMANDS | _RESUME).items())
     return (
         f"Usage: filmfed COMMAND [--flags]\n\n{rows}\n\n"
         "Try `fl-train --preset=demo`, or `COMMAND --help`."
@@ -46,7 +47,7 @@ def usage() -> str:
 
 def command(name: str) -> Command:
     if name not in COMMANDS:
-        hint = suggestion(name, COMMANDS) or " See --help."
+        hint = suggestion(name, COMMANDS | _RESUME) or " See --help."
         raise InputError(f"There is no command {name!r}.{hint}")
     module = f"centralized.{name}" if name in _CENTRALIZED else name.replace("fl-", "federated.")
     return importlib.import_module(f"filmfed.flags.{module}").COMMAND
@@ -59,6 +60,10 @@ def run(arguments: Sequence[str]) -> int:
         if name in ("--help", "-h", "help", "--version"):
             print(filmfed.__version__ if name == "--version" else usage())
             return 0
+        if name == "resume":
+            from filmfed.flags.resume import resume
+
+            return resume(arguments[1:], command)
         return command(name).execute(name, COMMANDS[name], arguments[1:])
     except InputError as error:
         message = str(error)
@@ -72,7 +77,9 @@ def run(arguments: Sequence[str]) -> int:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             message += " Free some space, and run the same command again to carry on."
     except KeyboardInterrupt:
-        print("\nInterrupted. The same command carries on from here.", file=sys.stderr)
+        print(
+            "\nInterrupted. The same command, or `resume`, carries on from here.", file=sys.stderr
+        )
         return _INTERRUPTED
     except Exception as error:
         if not is_out_of_memory(error):

@@ -5,10 +5,10 @@ from typing import Any
 
 from filmfed.privacy.guarantee import NOT_PRIVATE, Guarantee, cautions, rounded_up
 from filmfed.runs.history import Result
-from filmfed.runs.migrations.corrections import HEADLINE
+from filmfed.runs.migrations import HEADLINE
 from filmfed.runs.run_folder import EXTENDED
 from filmfed.runs.stored import MODEL_CARD, RELEASE, read_config
-from filmfed.training.grid import as_flags
+from filmfed.spec.grid import as_flags
 
 REFUTED = FAILED_RUNS = 1
 _SCORES = {"accuracy": "accuracy", "macro_ap": "macro average precision"}

@@ -5,13 +5,12 @@ from __future__ import annotations
 import abc
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
     from filmfed.backend import tf
-    from filmfed.models.catalog import AdaptationSettings
     from filmfed.models.weights import Site, Weights
 
 
@@ -34,11 +33,6 @@ class Adaptation(abc.ABC):
     def adds_weights(self) -> bool:
         """Whether it has an `apply`, for weights that the backbone lacks."""
         return type(self).apply is not Adaptation.apply
-
-    @classmethod
-    def from_settings(cls, settings: AdaptationSettings) -> Self:
-        """The adaptation that the flags describe."""
-        return cls()
 
     @abc.abstractmethod
     def initial(

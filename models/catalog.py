@@ -1,13 +1,16 @@
 """The tables of backbones and adaptations, and their settings. Does not import TensorFlow."""
 
 import dataclasses
-import pkgutil
 import re
 
 from filmfed.devices.settings import DeviceSettings
 from filmfed.errors import InputError, suggestion
 from filmfed.memory import require_memory
 from filmfed.models.adaptation import Adaptation
+from filmfed.models.adaptations.all import All
+from filmfed.models.adaptations.film import FiLM
+from filmfed.models.adaptations.head import Head
+from filmfed.models.adaptations.lora import LoRA
 from filmfed.settings import Settings, setting
 
 
@@ -20,11 +23,15 @@ class BackboneEntry:
         from 0 to 1, and returns features.
       repository: Where its `model.safetensors` is on Hugging Face, if it has pretrained weights.
       image_size: The side of its input, unless the user gives another.
+      has_options: Whether it heeds --width, --feature_block and --feature_grid.
+      has_weights: False for a fixed transform.
     """
 
     architecture: str
     repository: str | None = None
     image_size: int = 224
+    has_options: bool = True
+    has_weights: bool = True
 
 
 BACKBONES = {
@@ -33,39 +40,53 @@ BACKBONES = {
         "filmfed.models.backbones.bit:bit_r50", "timm/resnetv2_50x1_bit.goog_in21k"
     ),
     "vitb16": BackboneEntry(
-        "filmfed.models.backbones.vit:vit_b16", "google/vit-base-patch16-224-in21k"
+        "filmfed.models.backbones.vit:vit_b16",
+        "google/vit-base-patch16-224-in21k",
+        has_options=False,
     ),
     "vitb16_prelogits": BackboneEntry(
-        "filmfed.models.backbones.vit:vit_b16_prelogits", "google/vit-base-patch16-224-in21k"
+        "filmfed.models.backbones.vit:vit_b16_prelogits",
+        "google/vit-base-patch16-224-in21k",
+        has_options=False,
     ),
     "vitb16_augreg": BackboneEntry(
-        "filmfed.models.backbones.vit:vit_b16_augreg", "timm/vit_base_patch16_224.augreg_in21k"
+        "filmfed.models.backbones.vit:vit_b16_augreg",
+        "timm/vit_base_patch16_224.augreg_in21k",
+        has_options=False,
     ),
     "resnet50_in1k": BackboneEntry(
         "filmfed.models.backbones.resnet:resnet50", "timm/resnet50.a1_in1k"
     ),
     "dinov2_small": BackboneEntry(
-        "filmfed.models.backbones.vit:dinov2_small", "facebook/dinov2-small"
+        "filmfed.models.backbones.vit:dinov2_small", "facebook/dinov2-small", has_options=False
     ),
     "mobilenetv3_small": BackboneEntry(
         "filmfed.models.backbones.mobilenet:mobilenet_v3_small",
         "timm/mobilenetv3_small_100.lamb_in1k",
+        has_options=False,
     ),
     "small_rn18": BackboneEntry("filmfed.models.backbones.resnet:small_rn18", image_size=32),
     "harm_rn18": BackboneEntry("filmfed.models.backbones.harmonic:harm_rn18", image_size=32),
     "scat_rn18": BackboneEntry("filmfed.models.backbones.scattering:scat_rn18", image_size=32),
-    "scatternet": BackboneEntry("filmfed.models.backbones.scattering:scatternet", image_size=32),
-    "dct": BackboneEntry("filmfed.models.backbones.harmonic:dct", image_size=32),
-    "pixels": BackboneEntry("filmfed.models.backbones.small_cnn:pixels", image_size=32),
+    "scatternet": BackboneEntry(
+        "filmfed.models.backbones.scattering:scatternet",
+        image_size=32,
+        has_options=False,
+        has_weights=False,
+    ),
+    "dct": BackboneEntry(
+        "filmfed.models.backbones.harmonic:dct", image_size=32, has_options=False, has_weights=False
+    ),
+    "pixels": BackboneEntry(
+        "filmfed.models.backbones.small_cnn:pixels",
+        image_size=32,
+        has_options=False,
+        has_weights=False,
+    ),
 }
 HUB = "hub"
-_ADAPTATIONS = {
-    "head": "filmfed.models.adaptations.head:Head",
-    "film": "filmfed.models.adaptations.film:FiLM",
-    "lora": "filmfed.models.adaptations.lora:LoRA",
-    "all": "filmfed.models.adaptations.all:All",
-}
-ADAPTATIONS = tuple(_ADAPTATIONS)
+_WITHOUT_SETTINGS: dict[str, Adaptation] = {"head": Head(), "film": FiLM(), "all": All()}
+ADAPTATIONS = ("head", "film", "lora", "all")
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
@@ -140,12 +161,12 @@ class BackboneSettings(Settings):
 class AdaptationSettings(Settings):
     """Adaptation"""
 
-    adaptation: str = setting(
-        "film",
+    adaptation: str | None = setting(
+        None,
         "What is trained: the head alone, also FiLM's scales and offsets, also LoRA's adapters, "
         "or all.",
         choices=ADAPTATIONS,
-        automatic=True,
+        fallback="film",
     )
     lora_rank: int = setting(4, "The rank of each LoRA adapter.", at_least=1, at_most=256)
     lora_scale: float = setting(
@@ -156,22 +177,22 @@ class AdaptationSettings(Settings):
     )
 
     def chosen_adaptation(self) -> Adaptation:
-        """The object that `adaptation` names."""
-        return pkgutil.resolve_name(_ADAPTATIONS[self.adaptation]).from_settings(self)
+        """Returns the object that these flags describe."""
+        if self.adaptation == "lora":
+            return LoRA(self.lora_rank, self.lora_train_a, self.lora_scale)
+        return _WITHOUT_SETTINGS[self.adaptation or self.fallback("adaptation")]
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class RefinementSettings(Settings):
-    """Closed form"""
-
-    refinement_steps: int = setting(
-        0,
-        "Steps of gradient descent that refine the closed-form head, within its budget. With any, "
-        "its probabilities are calibrated too.",
-        at_least=0,
-        at_most=1000,
-        automatic=True,
-    )
+    @classmethod
+    def of(cls, adaptation: Adaptation) -> "AdaptationSettings":
+        """Returns the flags that describe a built-in adaptation."""
+        if not isinstance(adaptation, LoRA):
+            return cls(adaptation=adaptation.name)
+        return cls(
+            adaptation=adaptation.name,
+            lora_rank=adaptation.rank,
+            lora_scale=adaptation.scale,
+            lora_train_a=adaptation.trains_a,
+        )
 
 
 def as_adaptation(adaptation: Adaptation | str) -> Adaptation:
@@ -203,9 +224,3 @@ class ModelSettings(AdaptationSettings, DeviceSettings, BackboneSettings):
         "In compiled steps on a GPU, run the backbone in bfloat16, unless that spoils its "
         "features. Clipping and sums stay float32.",
     )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        is_open = self.is_automatic and not self.is_given("adaptation")
-        if self.model_type == HUB and self.chosen_adaptation().adapts_backbone and not is_open:
-            raise InputError("--model_type=hub is a frozen extractor: use --adaptation=head.")

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -113,6 +113,18 @@ class Classifier:
                 f"--adaptation={adaptation.name} to train. Use --adaptation=head."
             )
         return dataclasses.replace(adapted, constants=self.constants or adapted.constants)
+
+    def statistics(self) -> Weights:
+        """Returns the "offset" and the "scale" of the normalization, of those that it has."""
+        found = {"offset": self.normalization.offset, "scale": self.normalization.scale}
+        return {name: value for name, value in found.items() if value is not None}
+
+    def with_statistics(self, arrays: Mapping[str, np.ndarray]) -> "Classifier":
+        """Returns the classifier with the "offset" and the "scale" among these arrays."""
+        normalization = dataclasses.replace(
+            self.normalization, offset=arrays.get("offset"), scale=arrays.get("scale")
+        )
+        return dataclasses.replace(self, normalization=normalization)
 
     @property
     def adapts_backbone(self) -> bool:
@@ -255,3 +267,20 @@ def _matmul(x: tf.Tensor, kernels: tf.Tensor) -> tf.Tensor:
         return tf.matmul(x, kernels)
     y = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), kernels[0])
     return tf.reshape(y, [tf.shape(x)[0], tf.shape(x)[1], kernels.shape[-1]])
+
+
+class Model(NamedTuple):
+    """A classifier with trained weights. The classifier holds any statistics of the features."""
+
+    classifier: Classifier
+    weights: Weights
+
+    def arrays(self) -> Weights:
+        """Returns the weights and the statistics by name, for a checkpoint."""
+        return self.weights | self.classifier.statistics()
+
+    @classmethod
+    def from_arrays(cls, classifier: Classifier, arrays: Mapping[str, np.ndarray]) -> "Model":
+        """Returns the inverse of `arrays`, given the classifier without its statistics."""
+        weights = {name: arrays[name] for name in classifier.initial_weights()}
+        return cls(classifier.with_statistics(arrays), weights)

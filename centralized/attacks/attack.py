@@ -8,43 +8,54 @@ import numpy as np
 
 from filmfed.centralized.attacks import lira
 from filmfed.centralized.attacks.shadow_models import Collector, ShadowModels
-from filmfed.centralized.config import AttackConfig
 from filmfed.console import log
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.inspection import summary
 from filmfed.privacy.guarantee import NOT_PRIVATE
 from filmfed.runs.checkpoints import Arrays
 from filmfed.runs.disclosure import DataFacts
-from filmfed.runs.migrations.format_2 import has_old_draw
-from filmfed.runs.run_folder import open_run
-from filmfed.training.identity import given_data
+from filmfed.spec.auto.choice import settled
+from filmfed.spec.configs.centralized import AttackConfig
+from filmfed.spec.request import Request
+from filmfed.training.identity import description_of, identity_of
 from filmfed.training.loop import run_steps
+from filmfed.training.opening import open_run
 from filmfed.training.workers import start_workers
 
 _NOTE = "This is the ε of one shadow model. The attack's own scores and checkpoints are outside it."
 
 
 def attack(config: AttackConfig, dataset: Dataset | None = None) -> dict[str, Any]:
-    """Trains the shadow models, attacks each with the others, and pools the scores."""
-    config.check_budget_is_stated()
-    data = given_data(config, dataset)
-    with open_run(config, "attack", data=data) as run, contextlib.ExitStack() as stack:
-        build = functools.partial(
-            ShadowModels, run.as_begun(config), dataset, is_old=has_old_draw(run.resolved)
-        )
+    """Trains shadow models, attacks each with the others by LiRA, and pools the scores.
+
+    Args:
+      config: The settings of each model, and their number. The same ones again resume the attack.
+      dataset: In place of the data that the settings name.
+
+    Returns:
+      What it wrote to `result.json`. Its "attack" has the AUC and the ROC curve of each form.
+    """
+    with (
+        open_run(Request("attack", config), dataset) as (run, request),
+        contextlib.ExitStack() as stack,
+    ):
+        spec, execution = request.spec, request.execution
+        build = functools.partial(ShadowModels, spec, execution, dataset, run.resolved)
         shadows = build()
         task, recipe = shadows.task, shadows.recipe
         log.info(summary(task.dataset))
+        request = settled(request, task.dataset, run.resolved)
         guarantee = recipe.guarantee([recipe.steps])
         begun = run.next_config(
+            request.recorded(),
             DataFacts(is_public=task.dataset.is_public, keys=(), held_out=("validation",)),
-            task.identity(shadows.pool),
-            **task.description(config),
+            identity_of(task, shadows.pool),
+            **description_of(task, spec.data),
             population=recipe.sampler.population,
-            noise_multiplier=recipe.plan and recipe.plan.noise_multiplier,
+            noise_multiplier=recipe.plan.noise_multiplier if recipe.plan else None,
         )
         run.begin(begun)
-        needed = _shadow_models_needed(config.shadow_models, recipe.sampler.population)
+        needed = _shadow_models_needed(spec.shadow_models, recipe.sampler.population)
         if finished := run.result():
             return finished
 
@@ -57,8 +68,8 @@ def attack(config: AttackConfig, dataset: Dataset | None = None) -> dict[str, An
             task.placement,
         )
         train_blocks: Any = functools.partial(map, shadows.train_block)
-        if config.uses_ray:
-            workers = stack.enter_context(start_workers(config, build))
+        if execution.workers.uses_ray:
+            workers = stack.enter_context(start_workers(execution.workers, build))
             train_blocks = functools.partial(workers.map, ShadowModels.train_block)
         collector = Collector(shadows, train_blocks)
         rows = run_steps(run, collector, len(shadows.blocks), "step")
@@ -73,8 +84,8 @@ def attack(config: AttackConfig, dataset: Dataset | None = None) -> dict[str, An
                 "train": _mean_scores(found, members),
                 "validation": _mean_scores(found, ~members),
                 "test": None,
-                "compilations": None if config.uses_ray else task.placement.compilations,
-                "privacy": guarantee and guarantee.noting(_NOTE).given(facts).to_dict(),
+                "compilations": None if execution.workers.uses_ray else task.placement.compilations,
+                "privacy": guarantee.noting(_NOTE).given(facts).to_dict() if guarantee else None,
                 "examples_per_second": sum(row["examples"] for row in rows)
                 / sum(row["seconds"] for row in rows),
             }

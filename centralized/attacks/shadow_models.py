@@ -1,15 +1,16 @@
 """Many models, each on a coin-flip half of one pool of examples, trained in blocks."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from filmfed.centralized.attacks.lira import confidence
-from filmfed.centralized.config import AttackConfig
 from filmfed.centralized.dp_sgd import DpSgd
-from filmfed.centralized.learner import Job, drawn
+from filmfed.centralized.learner import Job
 from filmfed.centralized.methods.descent import Descent
+from filmfed.centralized.training import training_examples
 from filmfed.devices.feeds.inputs import Inputs
 from filmfed.errors import InputError
 from filmfed.imagesets.dataset import Dataset
@@ -18,6 +19,7 @@ from filmfed.keys import generator
 from filmfed.memory import require_memory
 from filmfed.models.prediction import Predictor
 from filmfed.runs.checkpoints import Arrays, Checkpoint
+from filmfed.spec.run import CentralSpec, Execution
 from filmfed.training.loop import Row
 from filmfed.training.task import Task
 
@@ -36,25 +38,29 @@ class ShadowModels:
     """
 
     def __init__(
-        self, config: AttackConfig, dataset: Dataset | None, *, is_old: bool = False
+        self,
+        spec: CentralSpec,
+        execution: Execution,
+        dataset: Dataset | None,
+        resolved: Mapping[str, Any],
     ) -> None:
-        dataset = given_or_loaded(dataset, config)
+        """`resolved` is what the attack worked out when it first began."""
+        dataset = given_or_loaded(dataset, spec.data)
         if dataset.multi_label:
             raise InputError("The attack needs one label an image. Pick one with --binary_label.")
         try:
-            self.pool = drawn(config, dataset, times=2, is_old=is_old)
+            self.pool = training_examples(spec, dataset, resolved, times=2)
         except InputError as error:
             raise InputError(f"The attack draws twice the examples asked for. {error}") from None
         if len(self.pool) < 2:
             raise InputError("The attack needs at least 2 training examples.")
         half = self.pool.subset(np.arange(len(self.pool) // 2))
-        settings = config.for_population(len(half))
-        scores = (config.shadow_models + 1) * len(self.pool)
-        require_memory(_BYTES_A_SCORE * scores, f"--shadow_models={config.shadow_models}")
-        self.task = Task(config, dataset, seed=config.seed, private=config.clips)
-        self.recipe = Descent(Job.of(settings, self.task, half))
-        count = config.shadow_models + 1
-        self.members = generator(config.seed, "members").random((count, len(self.pool))) < 0.5
+        scores = (spec.shadow_models + 1) * len(self.pool)
+        require_memory(_BYTES_A_SCORE * scores, f"--shadow_models={spec.shadow_models}")
+        self.task = Task(spec.model, dataset, execution, seed=spec.seed, private=bool(spec.privacy))
+        self.recipe = Descent(Job.of(spec, self.task, half))
+        count = spec.shadow_models + 1
+        self.members = generator(spec.seed, "members").random((count, len(self.pool))) < 0.5
         self.blocks = np.split(np.arange(count), range(_MODELS_A_BLOCK, count, _MODELS_A_BLOCK))
 
     @functools.cached_property
@@ -64,14 +70,13 @@ class ShadowModels:
 
     @functools.cached_property
     def _optimizer(self) -> DpSgd:
-        augment = self.task.settings.augment
+        augment = self.task.spec.augment
         inputs = self.task.inputs(self.pool, training=True) if augment else self.inputs
         return self.recipe.optimizer(inputs, many_models=True)
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
-        task = self.task
-        return Predictor(task.classifier, task.placement, task.settings.physical_batch_size)
+        return self.task.predictor(self.task.classifier)
 
     def train_block(self, block: int) -> Arrays:
         """Each of its models' "confidence" in each example, and whether it is "right"."""

@@ -15,7 +15,7 @@ from filmfed.devices.feeds.inputs import Inputs
 from filmfed.errors import InputError
 from filmfed.layout import Layout
 from filmfed.models.gradients import Tensors
-from filmfed.privacy.auditing.canaries import Canaries, CanarySettings
+from filmfed.privacy.auditing.canaries import Canaries
 from filmfed.runs.checkpoints import Arrays
 from filmfed.training.means import PrivateMean
 
@@ -23,15 +23,16 @@ from filmfed.training.means import PrivateMean
 class AuditedDescent(Descent):
     """Canaries are the members after the real examples, and are sampled at the same rate."""
 
-    def __init__(self, job: Job, settings: CanarySettings) -> None:
+    def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._canaries = Canaries(settings, job.config.seed)
-        if not job.config.is_private:
+        assert job.spec.audit
+        self._canaries = Canaries(job.spec.audit, job.spec.seed)
+        if not job.spec.is_private:
             raise InputError("--audit tests a stated ε, and this run has none. Give --epsilon.")
         self._layout = Layout(
             {name: w[None] for name, w in job.classifier.initial_weights().items()}
         )
-        self.members = [np.arange(len(job.train) + settings.canaries)]
+        self.members = [np.arange(len(job.train) + len(self._canaries))]
 
     def sums(self, inputs: Inputs, many_models: bool) -> Summing:
         real_sums, real, layout = super().sums(inputs, many_models), len(inputs), self._layout

@@ -1,119 +1,73 @@
-"""Heads without iteration, from one or two private sums over features of norm 1."""
+"""The closed-form head of the federated engine, with every example as one record."""
 
-import abc
 import dataclasses
-import math
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.centralized.learner import Job, Learner
-from filmfed.centralized.normalizers import flattened
+from filmfed.centralized.learner import Job, Learner, SolvedHead
 from filmfed.errors import InputError
-from filmfed.models.weights import Weights
-from filmfed.runs.checkpoints import Arrays
+from filmfed.models.classifier import Normalization
+from filmfed.spec.methods import ClosedFormSpec
+from filmfed.training.closed_form.fitting import (
+    check_fits_closed_form,
+    fit_head,
+    weights_and_normalization,
+)
+from filmfed.training.closed_form.means import Balance, Factors, Noisy, Rows
+from filmfed.training.closed_form.statistics import label_rows, unit
 from filmfed.training.loop import Row
 from filmfed.training.private_sums import example_records, private_sum
 
-_WIDEST_SECOND_MOMENT = 8_192
 
-
-class SolvedHead(Learner):
-    """A method of one step, whose whole state is its weights."""
+class ClosedFormHead(SolvedHead):
+    """A linear head on whitened features, from a few private means."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._weights: Weights = {}
-
-    def weights(self) -> Weights:
-        return self._weights
-
-    def arrays(self) -> Arrays:
-        return self._weights
-
-    def load(self, arrays: Arrays, step: int) -> None:
-        self._weights = arrays
-
-
-class ClosedForm(SolvedHead):
-    """The head has no bias, so its choice does not depend on the length of a feature vector."""
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        model = job.classifier
-        if model.extractor or model.cnn or model.hidden_units or job.config.augment:
+        method = job.spec.method
+        assert isinstance(method, ClosedFormSpec)
+        if job.classifier.extractor:
             raise InputError(
-                "Prototypes and least squares fit a linear head to fixed features. "
-                "Use --adaptation=head, without --augment."
+                "--method=closed_form fits a head to fixed features. Use --adaptation=head."
             )
-        if model.multi_label:
-            raise InputError("Prototypes and least squares need one label an image.")
-        if model.normalization.kind == "none" and not job.normalizer.full_batch_noise:
-            unit = dataclasses.replace(model.normalization, kind="l2")
-            self.classifier = dataclasses.replace(model, normalization=unit)
-
-    @abc.abstractmethod
-    def solve(self, noise: Sequence[float | None]) -> np.ndarray:
-        """The head's kernel, given a multiplier for each of `full_batch_shares`."""
-
-    def unit(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.math.l2_normalize(flattened(self.classifier.normalization(x)), 1)
-
-    def class_sums(self, noise_multiplier: float | None, *, centred: bool) -> np.ndarray:
-        """[width, classes], with sensitivity 1 in all.
-
-        `centred` leaves out the mean of the columns, and spends its share on their differences.
-        """
-        classes = self.classifier.num_classes
-        codes = np.eye(classes, dtype=np.float32) - centred / classes
-        length = float(np.linalg.norm(codes[0]))
-
-        def record(x: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
-            return [self.unit(x), tf.gather(codes / length, tf.cast(labels, tf.int32))]
-
-        return length * private_sum(
-            example_records(self.inputs, record),
-            noise_multiplier,
-            self.job.secret.branch("class sums"),
-        )
+        check_fits_closed_form(job.classifier.feature_shape)
+        self.classifier = dataclasses.replace(job.classifier, normalization=Normalization("l2"))
+        self._refinement_steps = method.refinement_steps
+        self.full_batch_shares = method.shares
 
     def advance(self, index: int) -> Row:
-        kernel = self.solve(self.full_batch_multipliers()[1]).astype(np.float32)
-        self._weights = {"head.bias": np.zeros_like(kernel[0]), "head.weight": kernel}
+        (width,), multi_label = self.classifier.feature_shape, self.classifier.multi_label
+        arrays = fit_head(_MeansOverExamples(self), width, multi_label, self._refinement_steps)
+        self.solution, normalization = weights_and_normalization(arrays)
+        self.classifier = dataclasses.replace(self.classifier, normalization=normalization)
         return {"examples": len(self.job.train)}
 
 
-class Prototypes(ClosedForm):
-    """Classifies by the cosine to each class's sum."""
+class _MeansOverExamples:
+    """`PrivateMeans`."""
 
-    full_batch_shares = (1.0,)
+    def __init__(self, learner: Learner) -> None:
+        self._learner, self._numbers = learner, itertools.count()
 
-    def solve(self, noise: Sequence[float | None]) -> np.ndarray:
-        # Centring would drown a small class, so it needs classes that are known to be equal.
-        sums = self.class_sums(noise[0], centred=bool(self.config.examples_per_class))
-        return sums / np.maximum(np.linalg.norm(sums, axis=0), 1e-12)
+    def of_rows(self, rows: Rows, clip: float) -> Noisy:
+        return self._mean(lambda x, y: [rows(x, y)], clip)
 
+    def of_products(self, factors: Factors, balance: Balance | None = None) -> Noisy:
+        return self._mean(lambda x, y: [unit(each, axis=1) for each in factors(x, y)], 1.0)
 
-class LeastSquares(ClosedForm):
-    """Ridge regression on one-hot labels, from the class sums and Σxxᵀ."""
+    def _mean(
+        self, record: Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]], clip: float
+    ) -> Noisy:
+        learner, number = self._learner, next(self._numbers)
+        noise, count = learner.full_batch_multipliers()[1][number] or 0.0, len(learner.inputs)
 
-    full_batch_shares = (0.8, 0.2)
+        def records(features: tf.Tensor, labels: tf.Tensor) -> list[np.ndarray]:
+            rows = label_rows(labels.numpy(), learner.classifier.num_classes)
+            return [x.astype(np.float32) for x in record(unit(features.numpy(), axis=1), rows)]
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        if (width := math.prod(self.classifier.feature_shape)) > _WIDEST_SECOND_MOMENT:
-            raise InputError(
-                f"--method=least_squares takes up to {_WIDEST_SECOND_MOMENT:,} features, and "
-                f"this model has {width:,}. Use --method=prototypes."
-            )
-
-    def solve(self, noise: Sequence[float | None]) -> np.ndarray:
-        secret = self.job.secret.branch("second moment")
-        records = example_records(self.inputs, lambda x, _: [self.unit(x)] * 2)
-        moment = private_sum(records, noise[1], secret)
-        values, vectors = np.linalg.eigh((moment + moment.T).astype(np.float64) / 2)
-        # The noise alone has eigenvalues up to this, so none below it says anything.
-        noise_edge = (noise[1] or 0) * math.sqrt(2 * len(values))
-        values = np.maximum(values, noise_edge) + self.config.ridge
-        return vectors / values @ (vectors.T @ self.class_sums(noise[0], centred=True))
+        secret = learner.job.secret.branch("closed form", number)
+        total = private_sum(example_records(learner.inputs, records), noise, secret, clip=clip)
+        return Noisy(total / count, noise * clip / count)

@@ -12,6 +12,7 @@ from filmfed.devices.feeds.inputs import Inputs
 from filmfed.models.classifier import Classifier
 from filmfed.models.weights import Weights
 from filmfed.runs.checkpoints import Arrays
+from filmfed.spec.methods import DescentSpec, StepsSpec
 from filmfed.training.loop import Row
 from filmfed.training.means import Mean, PlainMean, PrivateMean
 
@@ -21,21 +22,27 @@ class Descent(Learner):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        population = len(job.train)
-        self.batch_size = self.config.batch_size_for(population)
-        self.steps_per_epoch = self.config.steps_per_epoch(population)
-        self.steps = self.noised_steps = self.config.epochs * self.steps_per_epoch
+        assert isinstance(job.spec.method, StepsSpec)
+        self.method, population = job.spec.method, len(job.train)
+        self.batch_size = self.method.batch_size_for(population)
+        self.steps_per_epoch = self.method.steps_per_epoch(population)
+        self.steps = self.noised_steps = self.method.epochs * self.steps_per_epoch
         self.members = [np.arange(population)]
 
     def rule(self) -> UpdateRule:
-        optimizer, rate = self.config.optimizer_and_rate()
-        return Adam(rate) if optimizer == "adam" else Sgd(rate, self.config.momentum)
+        """Returns what is done with the mean gradient."""
+        assert isinstance(self.method, DescentSpec)
+        optimizer = self.method.optimizer
+        if optimizer.name == "adam":
+            return Adam(optimizer.learning_rate)
+        return Sgd(optimizer.learning_rate, optimizer.momentum)
 
     def gradients(self) -> GradientFunction:
         return Classifier.gradients
 
     def clip(self) -> float:
-        return self.config.l2_norm_clip
+        assert self.method.clip
+        return self.method.clip
 
     @functools.cached_property
     def mean(self) -> Mean:
@@ -53,8 +60,8 @@ class Descent(Learner):
             expected_size=self.batch_size,
             gradients=self.gradients(),
             many_models=many_models,
-            physical_batch_size=self.config.physical_batch_size,
-            seed=self.config.seed,
+            physical_batch_size=self.job.task.execution.physical_batch_size,
+            seed=self.job.spec.seed,
         )
 
     def optimizer(self, inputs: Inputs, *, many_models: bool = False) -> DpSgd:
@@ -68,7 +75,7 @@ class Descent(Learner):
 
     @functools.cached_property
     def _state(self) -> State:
-        return self._optimizer.start(self.classifier.initial_weights(self.config.seed))
+        return self._optimizer.start(self.classifier.initial_weights(self.job.spec.seed))
 
     def advance(self, index: int) -> Row:
         self._state, outcome = self._optimizer.step(self._state, self.members)

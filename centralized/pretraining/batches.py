@@ -8,7 +8,6 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.centralized.pretraining import device_views, views
-from filmfed.centralized.pretraining.config import PretrainConfig
 from filmfed.centralized.pretraining.objectives import Objective
 from filmfed.devices.feeds.decoding import Decoder
 from filmfed.devices.feeds.feed import feed_of
@@ -17,6 +16,7 @@ from filmfed.devices.feeds.stored import gathered
 from filmfed.devices.placement import Placement
 from filmfed.imagesets.dataset import Images, Split
 from filmfed.keys import generator
+from filmfed.spec.run import PretrainSpec
 from filmfed.threads import core_count, map_ahead
 
 _LARGEST_STORED_SCALE = 2  # Of a view's side, which leaves a small crop some detail.
@@ -31,16 +31,16 @@ class Batches:
         split: Split,
         objective: Objective,
         size: int,
-        config: PretrainConfig,
+        spec: PretrainSpec,
         placement: Placement,
     ) -> None:
         self._images, self._split, self._objective = images, split, objective
-        self._image_size, self._seed = size, config.seed
-        self.size = min(config.batch_size, len(split))
+        self._image_size, self._seed = size, spec.seed
+        self.size = min(spec.objective.batch_size, len(split))
         self.per_epoch = len(split) // self.size
-        self.count = config.epochs * self.per_epoch
+        self.count = spec.objective.epochs * self.per_epoch
         self._order = functools.lru_cache(2)(
-            lambda epoch: generator(config.seed, "order", epoch).permutation(len(split))
+            lambda epoch: generator(spec.seed, "order", epoch).permutation(len(split))
         )
         side = max(size, min(_LARGEST_STORED_SCALE * size, *images.image(split.rows[0]).size))
         self._stored_size = Decoder(images, side).shape[1::-1]

@@ -2,11 +2,9 @@
 
 import contextlib
 import dataclasses
-from typing import Any
 
 from filmfed.centralized.pretraining import views
 from filmfed.centralized.pretraining.batches import Batches
-from filmfed.centralized.pretraining.config import PretrainConfig
 from filmfed.centralized.pretraining.objectives import Contrastive, Objective, Supervised
 from filmfed.centralized.pretraining.public_images import PublicImages, public_images
 from filmfed.centralized.pretraining.trainer import Pretrainer
@@ -22,23 +20,37 @@ from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import NOT_PRIVATE
 from filmfed.runs.curves import plot_learning_curve
 from filmfed.runs.disclosure import DataFacts
-from filmfed.runs.run_folder import open_run
-from filmfed.training.identity import given_data
+from filmfed.runs.history import Result
+from filmfed.spec.configs.pretraining import ObjectiveSettings, PretrainConfig
+from filmfed.spec.request import Request
+from filmfed.spec.run import PretrainSpec
 from filmfed.training.loop import run_steps
+from filmfed.training.opening import open_run
 
 VIEWS_SHEET = "views.png"
 _IMAGES_ON_SHEET, _DRAWS_ON_SHEET = 8, 4
 
 
-def pretrain(config: PretrainConfig, dataset: Dataset | None = None) -> dict[str, Any]:
-    """Trains without privacy, and leaves `model.safetensors` in the run folder."""
-    with open_run(config, "pretrain", data=given_data(config, dataset)) as run:
-        backbone = load_backbone(config.backbone(), seed=config.seed)
+def pretrain(config: PretrainConfig, dataset: Dataset | None = None) -> Result:
+    """Trains a backbone without privacy, and leaves `model.safetensors` in the run folder.
+
+    Args:
+      config: The settings. The same ones again resume the run.
+      dataset: Public images, in place of those that the settings name.
+
+    Returns:
+      What it wrote to `result.json`. Its "extractor" is the path of the weights.
+    """
+    with open_run(Request("pretrain", config), dataset) as (run, request):
+        request.announce_unused()
+        spec: PretrainSpec = request.spec
+        backbone = load_backbone(spec.backbone, seed=spec.seed)
         architecture, size = backbone.architecture, backbone.image_size
         if not architecture.outline.specs:
             raise InputError(f"--model_type={architecture.model_type} has no weights to learn.")
-        public = public_images(config, size, dataset)
+        public = public_images(spec, size, dataset)
         begun = run.next_config(
+            request.recorded(),
             DataFacts(is_public=True, keys=()),
             {
                 "data": digest(public.images.fingerprint, public.split.rows, public.split.labels),
@@ -52,9 +64,9 @@ def pretrain(config: PretrainConfig, dataset: Dataset | None = None) -> dict[str
         )
         run.begin(begun)
         if (finished := run.result()) and (run.path / weight_files.FILE_NAME).exists():
-            return finished
+            return Result(finished, run.path)
 
-        placement = Placement.detect(config)
+        placement = Placement.detect(request.execution.devices)
         # The contrastive loss and the batch statistics need a whole batch in one place.
         placement = dataclasses.replace(placement, devices=placement.devices[:1])
         log.info("%s Pretrain on public images only.", NOT_PRIVATE)
@@ -65,18 +77,18 @@ def pretrain(config: PretrainConfig, dataset: Dataset | None = None) -> dict[str
             public.name,
             placement,
         )
-        objective = _objective(config, public)
-        write_atomically(run.path / VIEWS_SHEET, _sheet(public, objective, size, config.seed))
-        sketch, earlier = public.sketch(), pretraining_info(config.backbone())
+        objective = _objective(spec.objective, public)
+        write_atomically(run.path / VIEWS_SHEET, _sheet(public, objective, size, spec.seed))
+        sketch, earlier = public.sketch(), pretraining_info(spec.backbone)
         info = weight_files.ExtractorInfo(
             model_type=architecture.model_type,
             width=architecture.options.width,
             image_size=size,
             data_sketch=sketch | earlier.data_sketch if earlier else sketch,
         )
-        batches = Batches(public.images, public.split, objective, size, config, placement)
-        start = backbone.weights() | _earlier_projection(config, architecture, objective)
-        trainer = Pretrainer(architecture, objective, start, batches, config, placement)
+        batches = Batches(public.images, public.split, objective, size, spec, placement)
+        start = backbone.weights() | _earlier_projection(spec, architecture, objective)
+        trainer = Pretrainer(architecture, objective, start, batches, spec, placement)
         rows = run_steps(
             run,
             trainer,
@@ -87,9 +99,8 @@ def pretrain(config: PretrainConfig, dataset: Dataset | None = None) -> dict[str
 
         weight_files.write_extractor(run.path / weight_files.FILE_NAME, trainer.weights(), info)
         plot_learning_curve(run.path / "learning_curve.png", rows, "step")
-        log.info("Use the extractor with --restore_model_path=%s", run.path)
         timed = rows[1:] or rows
-        return run.finish(
+        result = run.finish(
             {
                 "train": {"loss": rows[-1]["train_loss"]},
                 "validation": None,
@@ -102,22 +113,23 @@ def pretrain(config: PretrainConfig, dataset: Dataset | None = None) -> dict[str
                 / sum(row["seconds"] for row in timed),
             }
         )
+        return Result(result, run.path)
 
 
-def _objective(config: PretrainConfig, public: PublicImages) -> Objective:
-    if config.objective == "supervised":
-        return Supervised(len(public.class_names), config.label_smoothing)
-    return Contrastive(config.temperature, config.projection_layers, config.projection_width)
+def _objective(settings: ObjectiveSettings, public: PublicImages) -> Objective:
+    if settings.objective == "supervised":
+        return Supervised(len(public.class_names), settings.label_smoothing)
+    return Contrastive(settings.temperature, settings.projection_layers, settings.projection_width)
 
 
 def _earlier_projection(
-    config: PretrainConfig, architecture: Architecture, objective: Objective
+    spec: PretrainSpec, architecture: Architecture, objective: Objective
 ) -> Weights:
     """SimCLR carries on with the projection head that it had, if there is one of this shape."""
-    if config.restore_model_path and config.objective == "simclr":
+    if spec.backbone.restore_model_path and spec.objective.objective == "simclr":
         specs = Outline.of(objective.head, architecture.outline.output_shape).specs
-        shapes = {name: spec.shape for name, spec in specs.items()}
-        path = weight_files.located(config.restore_model_path)
+        shapes = {name: weight.shape for name, weight in specs.items()}
+        path = weight_files.located(spec.backbone.restore_model_path)
         with contextlib.suppress(InputError):
             return dict(weight_files.WeightFile(path, shapes, architecture.model_type))
     return {}

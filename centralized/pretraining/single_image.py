@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from filmfed.centralized.pretraining.config import BUILT_IN_PHOTOS
 from filmfed.centralized.pretraining.views import jitter, resized_crop
 from filmfed.errors import InputError
 from filmfed.files import digest
 from filmfed.imagesets.dataset import Images
 from filmfed.imagesets.storage.image_files import decode
 from filmfed.keys import generator
+from filmfed.spec.configs.pretraining import BUILT_IN_PHOTOS
 
 _SMALLEST_PHOTO = 16
 _SMALLEST_AREA = 0.002

@@ -7,7 +7,6 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.centralized.pretraining.batches import Batches
-from filmfed.centralized.pretraining.config import PretrainConfig
 from filmfed.centralized.pretraining.objectives import Objective
 from filmfed.devices.flat_function import FlatFunction
 from filmfed.devices.placement import Placement
@@ -18,6 +17,7 @@ from filmfed.models.gradients import Tensors
 from filmfed.models.ops.layers import Layers
 from filmfed.models.weights import Weights
 from filmfed.runs.checkpoints import Arrays, Checkpoint
+from filmfed.spec.run import PretrainSpec
 from filmfed.training.loop import Row
 
 # A step of the run is a row of metrics and a chance to stop. An epoch can take hours.
@@ -35,18 +35,21 @@ class Pretrainer:
         objective: Objective,
         start: Weights,
         batches: Batches,
-        config: PretrainConfig,
+        spec: PretrainSpec,
         placement: Placement,
     ) -> None:
         self._architecture, self._objective, self._batches = architecture, objective, batches
-        self._learning_rate, self._weight_decay = config.learning_rate, config.weight_decay
+        self._learning_rate, self._weight_decay = (
+            spec.objective.learning_rate,
+            spec.objective.weight_decay,
+        )
         self.total_steps = math.ceil(batches.count / UPDATES_A_STEP)
         head = Outline.of(objective.head, architecture.outline.output_shape)
         specs = architecture.outline.specs | head.specs
-        values = head.random_weights(config.seed) | start
+        values = head.random_weights(spec.seed) | start
         self._variables = {
-            name: tf.Variable(values[name], trainable=spec.role != "statistic")
-            for name, spec in specs.items()
+            name: tf.Variable(values[name], trainable=weight.role != "statistic")
+            for name, weight in specs.items()
         }
         self._trained = [variable for variable in self._variables.values() if variable.trainable]
         self._updates_done = tf.Variable(0, dtype=tf.int64)

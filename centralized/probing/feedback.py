@@ -13,10 +13,10 @@ import numpy as np
 from filmfed.backend import tf
 from filmfed.centralized.methods.descent import Descent
 from filmfed.centralized.normalizers import flattened
-from filmfed.centralized.probing.config import ProbeConfig
 from filmfed.keys import generator
 from filmfed.models.classifier import Classifier
 from filmfed.models.gradients import Batch, Gradients, Tensors
+from filmfed.spec.methods import DescentSpec
 
 
 def feedback_matrix(classes: int, units: int, norm: float, seed: int) -> np.ndarray:
@@ -65,16 +65,17 @@ class Feedback:
 
 
 class FeedbackAlignment(Descent):
-    config: ProbeConfig
+    """DP-SGD on a head of two layers, with `Feedback` in place of the gradient."""
 
     def gradients(self) -> Feedback:
-        config, model = self.config, self.classifier
-        gain = math.sqrt((1 + config.activation_clip**2) * (1 + config.feedback_norm**2))
+        assert isinstance(self.method, DescentSpec) and self.method.feedback
+        settings, model = self.method.feedback, self.classifier
+        gain = math.sqrt((1 + settings.activation_clip**2) * (1 + settings.feedback_norm**2))
         return Feedback(
             feedback_matrix(
-                model.num_classes, model.hidden_units, config.feedback_norm, config.seed
+                model.num_classes, model.hidden_units, settings.feedback_norm, self.job.spec.seed
             ),
             error_clip=self.clip() / gain,
-            activation_clip=config.activation_clip,
-            sigmoid=config.feedback_output == "sigmoid",
+            activation_clip=settings.activation_clip,
+            sigmoid=settings.feedback_output == "sigmoid",
         )

@@ -12,9 +12,9 @@ from typing import Any
 
 from filmfed.backend import tf
 from filmfed.centralized.methods.descent import Descent
-from filmfed.centralized.probing.config import ProbeConfig
 from filmfed.centralized.update_rules import UpdateRule
 from filmfed.models.gradients import Tensors
+from filmfed.spec.methods import LangevinSpec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +41,9 @@ class LangevinStep(UpdateRule):
 
 
 class Langevin(Descent):
-    config: ProbeConfig
+    """DP-SGD whose clip, noise and learning rate make it Langevin dynamics."""
+
+    method: LangevinSpec
 
     @property
     def _clip_times_root_step(self) -> float:
@@ -49,16 +51,16 @@ class Langevin(Descent):
         return self.sampler.rate / self.plan.noise_multiplier
 
     def clip(self) -> float:
-        if self.config.learning_rate:
-            return self._clip_times_root_step / math.sqrt(self.config.learning_rate)
+        if self.method.step_size:
+            return self._clip_times_root_step / math.sqrt(self.method.step_size)
         return super().clip()
 
     def rule(self) -> LangevinStep:
         return LangevinStep(
             step_size=(self._clip_times_root_step / self.clip()) ** 2,
             population=self.sampler.population,
-            prior_deviation=self.config.prior_deviation,
-            burn_in=self.config.burn_in_epochs * self.steps_per_epoch,
+            prior_deviation=self.method.posterior.prior_deviation,
+            burn_in=self.method.posterior.burn_in_epochs * self.steps_per_epoch,
         )
 
     def findings(self) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from filmfed.centralized.learner import Job, Learner
-from filmfed.centralized.probing.config import ProbeConfig
 from filmfed.centralized.probing.teachers import Lessons
 from filmfed.centralized.probing.voting import NO_ANSWER, ConfidentGnMax
 from filmfed.console import log
@@ -20,6 +19,8 @@ from filmfed.keys import generator
 from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.runs.checkpoints import Arrays
+from filmfed.spec.configs.probe import PateSettings
+from filmfed.spec.run import CentralSpec
 from filmfed.training.identity import examples_digest
 from filmfed.training.loop import Row
 
@@ -29,19 +30,18 @@ _ANSWERS = "answers"
 class Pate(Learner):
     """One step, so that the answers are first written out together with the student."""
 
-    config: ProbeConfig
-
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        config = self.config
+        assert isinstance(job.spec.method, PateSettings)
+        self._settings = settings = job.spec.method
         if job.classifier.multi_label:
             raise InputError("--method=pate needs one label an image.")
-        self._queries = _public_queries(config, job.train)
+        self._queries = _public_queries(job.spec, settings, job.train)
         self._unscaled = ConfidentGnMax(
             queries=len(self._queries),
-            answers=min(config.max_answers, len(self._queries)),
-            threshold=config.vote_threshold * config.num_teachers,
-            check_noise=config.threshold_noise_ratio,
+            answers=min(settings.max_answers, len(self._queries)),
+            threshold=settings.vote_threshold * settings.num_teachers,
+            check_noise=settings.threshold_noise_ratio,
             vote_noise=1.0,
         )
         self.full_batch_shares = self._unscaled.shares()
@@ -55,22 +55,22 @@ class Pate(Learner):
         )
 
     def advance(self, index: int) -> Row:
-        config, task = self.config, self.job.task
+        settings, task = self._settings, self.job.task
         lessons = Lessons(
             classifier=self.classifier,
-            steps=config.teacher_steps,
-            learning_rate=config.teacher_learning_rate,
-            seed=config.seed,
+            steps=settings.teacher_steps,
+            learning_rate=settings.teacher_learning_rate,
+            seed=self.job.spec.seed,
             placement=task.placement,
-            physical_batch_size=config.physical_batch_size,
+            physical_batch_size=task.execution.physical_batch_size,
         )
         private, queries = task.features(self.job.train), task.features(self._queries)
-        votes = lessons.votes(private, queries, config.num_teachers)
+        votes = lessons.votes(private, queries, settings.num_teachers)
         self._answers = self.aggregator.labels(votes, self.job.secret.branch("votes"))
         labelled = task.features(dataclasses.replace(self._queries, labels=self._answers))
         answered = np.flatnonzero(self._answers != NO_ANSWER)
         (self._student,) = lessons.taught(lessons.optimizer(labelled), [answered])
-        return {"examples": config.teacher_steps * len(private)}
+        return {"examples": settings.teacher_steps * len(private)}
 
     def weights(self) -> Weights:
         return self._student
@@ -99,18 +99,18 @@ class Pate(Learner):
         return {"pate": {**dataclasses.asdict(self.aggregator), "answered": answered}}
 
 
-def _public_queries(config: ProbeConfig, private: Split) -> Split:
-    place = str(config.public_data_path)
+def _public_queries(spec: CentralSpec, settings: PateSettings, private: Split) -> Split:
+    place = str(settings.public_data_path)
     source, rows = load_unlabelled(
-        place, config.public_split, download=config.download, pixel_max=config.pixel_max
+        place, settings.public_split, download=spec.data.download, pixel_max=spec.data.pixel_max
     )
     if _kind(source) != _kind(private.source):
         raise InputError(
             f"--public_data_path holds {_kind(source)}, but the private data holds "
             f"{_kind(private.source)}."
         )
-    rows = generator(config.seed, "queries").permutation(rows)[: config.max_queries]
-    if config.clips:
+    rows = generator(spec.seed, "queries").permutation(rows)[: settings.max_queries]
+    if spec.privacy:
         refuse_overlap(
             Sketch.of(source, rows), private.source, private.rows, f"The public set {place}"
         )

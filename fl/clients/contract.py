@@ -32,11 +32,12 @@ def _as_clients(training: LocalTraining) -> Callable[[tf.Tensor, tf.Tensor], Any
         gradient = MeanGradient(Gradients(steps[:, None], errors, {}), tf.ones_like(steps), 0)
         count = tf.shape(rows)[0]
         start, kept = training.state.zeros(count), training.kept.zeros(count)
+        ids = tf.cast(steps, tf.int64)
         for _ in range(2):
-            client = Client(start.update, start.memory, kept, steps)
+            client = Client(start.update, start.memory, kept, steps, ids)
             for _ in range(2):
                 update, memory = rule.step(gradient, client, broadcast)
-                client = Client(dict(update), memory, kept, steps)
+                client = Client(dict(update), memory, kept, steps, ids)
             message = rule.finish(client, broadcast)
             kept = rule.next_kept(client, message, broadcast)
         return client.memory, message, kept
@@ -84,7 +85,9 @@ def _check_forms(training: LocalTraining, broadcast: Broadcast) -> None:
     rule, state, steps = training.rule, training.state.zeros(2), tf.ones([2])
     errors = {name: x[:, None] for name, x in state.update.items()}
     gradient = MeanGradient(Gradients(steps[:, None], errors, {}), steps, 0)
-    client = Client(state.update, state.memory, training.kept.zeros(2), steps)
+    client = Client(
+        state.update, state.memory, training.kept.zeros(2), steps, tf.ones([2], tf.int64)
+    )
     stepped = rule.step(gradient, client, broadcast)
     _check_form("step", stepped, tuple(training.state.specs_with_rows(2)))
     message = rule.finish(client, broadcast)

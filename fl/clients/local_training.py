@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from filmfed.backend import tf
 from filmfed.fl.clients.rule import UPDATE, Broadcast, Client, ClientRule, MeanGradient, Slots
-from filmfed.fl.config import ClientSettings
 from filmfed.fl.engine.program import LocalState, Participants
 from filmfed.layout import Layout
 from filmfed.models.gradients import Gradients, leading
 from filmfed.models.weights import Weights
+from filmfed.spec.methods import ClientSpec
 
 
 class LocalTraining:
@@ -21,12 +21,12 @@ class LocalTraining:
       shared: Of what the server keeps for the rule.
     """
 
-    def __init__(self, rule: ClientRule, settings: ClientSettings, weights: Weights) -> None:
+    def __init__(self, rule: ClientRule, spec: ClientSpec, weights: Weights) -> None:
         def slots(names: Iterable[str]) -> dict[str, Weights]:
             return dict.fromkeys(names, weights)
 
         self.rule = rule
-        self._batch_size, self._clipnorm = settings.client_batch_size, settings.client_clipnorm
+        self._batch_size, self._clipnorm = spec.batch_size, spec.clipnorm
         self.state = Layout(LocalState(weights, slots(rule.specs.memory)))
         self.kept = Layout(slots(rule.specs.kept))
         self.message = Layout(slots([UPDATE, *rule.specs.sent]))
@@ -70,4 +70,5 @@ class LocalTraining:
 
     def _client(self, state: LocalState, participants: Participants) -> Client:
         steps = tf.maximum(tf.math.ceil(participants.examples / self._batch_size), 1)
-        return Client(state.update, state.memory, self.kept.split(participants.kept), steps)
+        kept = self.kept.split(participants.kept)
+        return Client(state.update, state.memory, kept, steps, participants.ids)

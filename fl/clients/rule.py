@@ -3,10 +3,11 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from filmfed.backend import tf
+from filmfed.keys import key_of
 from filmfed.models.gradients import Gradients, Tensors
 
 Slots = dict[str, Tensors]
@@ -54,12 +55,20 @@ class Client(NamedTuple):
       memory: The slots of `RuleSpecs.memory`.
       kept: The slots of `RuleSpecs.kept`, as they were when the round began.
       steps: [clients], the local steps that each takes in this round.
+      id: [clients], a 63-bit hash of each one's id, as an int64. A graph that XLA compiles has no
+        strings. `is_among` compares it with ids.
     """
 
     update: Tensors
     memory: Slots
     kept: Slots
     steps: tf.Tensor
+    id: tf.Tensor
+
+    def is_among(self, ids: Iterable[str]) -> tf.Tensor:
+        """Returns [clients] of booleans, which say whether each client has one of these ids."""
+        hashes = tf.constant([key_of(str(name)) for name in ids], tf.int64)
+        return tf.reduce_any(self.id[:, None] == hashes, 1)
 
 
 class MeanGradient(Mapping[str, tf.Tensor]):

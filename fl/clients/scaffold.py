@@ -9,8 +9,8 @@ import dataclasses
 
 from filmfed.fl.clients.rule import UPDATE, Broadcast, Client, MeanGradient, Slots
 from filmfed.fl.clients.sgd import Sgd
-from filmfed.fl.config import ClientSettings
 from filmfed.models.gradients import Tensors, leading
+from filmfed.spec.methods import ClientSpec
 
 _CONTROL = "control"
 
@@ -18,8 +18,8 @@ _CONTROL = "control"
 class Scaffold(Sgd):
     """A client's control estimates its own update, and the server's the mean of all of those."""
 
-    def __init__(self, settings: ClientSettings) -> None:
-        super().__init__(settings)
+    def __init__(self, spec: ClientSpec) -> None:
+        super().__init__(spec)
         self.specs = dataclasses.replace(self.specs, kept=(_CONTROL,), shared=(_CONTROL,))
 
     def step(

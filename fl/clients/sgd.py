@@ -2,18 +2,18 @@
 
 from filmfed.backend import tf
 from filmfed.fl.clients.rule import Broadcast, Client, ClientRule, MeanGradient, RuleSpecs, Slots
-from filmfed.fl.config import ClientSettings
 from filmfed.models.gradients import Tensors
+from filmfed.spec.methods import ClientSpec
 
 
 class Sgd(ClientRule):
     """Momentum starts from zero in each round."""
 
-    def __init__(self, settings: ClientSettings) -> None:
-        self.learning_rate = settings.client_learning_rate
-        self.decay = settings.client_learning_rate_decay
-        self.momentum = settings.client_momentum
-        self.proximal_strength = settings.proximal_strength
+    def __init__(self, spec: ClientSpec) -> None:
+        self.learning_rate = spec.learning_rate
+        self.decay = spec.decay
+        self.momentum = spec.momentum
+        self.proximal_strength = spec.proximal_strength
         self.specs = RuleSpecs(memory=("velocity",) if self.momentum else ())
 
     def step(

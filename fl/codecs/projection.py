@@ -4,14 +4,13 @@ import math
 
 from filmfed.backend import tf
 from filmfed.fl.codecs.codec import Codec
-from filmfed.fl.config import CompressionSettings
 
 
 class Projection(Codec):
     """Adds numbers up in buckets, with random signs. Clipping and noise apply to the buckets."""
 
-    def __init__(self, settings: CompressionSettings) -> None:
-        self.kept_fraction = settings.kept_fraction
+    def __init__(self, kept_fraction: float) -> None:
+        self.kept_fraction = kept_fraction
 
     def encode(self, message: tf.Tensor, own_key: tf.Tensor, shared_key: tf.Tensor) -> tf.Tensor:
         signs = self._signs(message.shape[0], shared_key)

@@ -4,17 +4,15 @@ import math
 
 from filmfed.backend import tf
 from filmfed.fl.codecs.codec import Codec
-from filmfed.fl.config import CompressionSettings
 
-_DEFAULT_BITS = 4
 _BLOCK = 1024
 
 
 class Quantize(Codec):
     """Rounds each number at random to one of 2^bits levels, so that its mean is unchanged."""
 
-    def __init__(self, settings: CompressionSettings) -> None:
-        self.bits = settings.bits or _DEFAULT_BITS
+    def __init__(self, bits: int) -> None:
+        self.bits = bits
 
     def encode(self, message: tf.Tensor, own_key: tf.Tensor, shared_key: tf.Tensor) -> tf.Tensor:
         size = message.shape[0]

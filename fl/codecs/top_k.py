@@ -4,14 +4,13 @@ import math
 
 from filmfed.backend import tf
 from filmfed.fl.codecs.codec import Codec
-from filmfed.fl.config import CompressionSettings
 
 
 class TopK(Codec):
     """Sends the numbers of greatest size, each as a float32 with its index."""
 
-    def __init__(self, settings: CompressionSettings) -> None:
-        self.kept_fraction = settings.kept_fraction
+    def __init__(self, kept_fraction: float) -> None:
+        self.kept_fraction = kept_fraction
 
     def encode(self, message: tf.Tensor, own_key: tf.Tensor, shared_key: tf.Tensor) -> tf.Tensor:
         kept = math.ceil(self.kept_fraction * message.shape[0])

@@ -9,7 +9,6 @@ from filmfed.backend import tf
 from filmfed.devices.feeds.inputs import Inputs
 from filmfed.devices.placement import HOST, Placement, ReplicaPool
 from filmfed.fl.clients.rule import Broadcast
-from filmfed.fl.config import FederatedConfig
 from filmfed.fl.engine.group_steps import GroupSteps
 from filmfed.fl.engine.partial_sums import PartialSum
 from filmfed.fl.engine.program import ClientProgram, KeptRows, by_client
@@ -28,16 +27,16 @@ class GroupTrainer:
 
     def __init__(
         self,
-        config: FederatedConfig,
         classifier: Classifier,
         placement: Placement,
         schedule: Schedule,
         inputs: Inputs,
         program: ClientProgram,
+        physical_batch_size: int | None,
     ) -> None:
         self.schedule, self._inputs, self._program = schedule, inputs, program
         self._classifier, self._placement = classifier, placement
-        self._batch = training_batch(classifier, placement, config.physical_batch_size)
+        self._batch = training_batch(classifier, placement, physical_batch_size)
         self._pool: ReplicaPool[GroupSteps] | None = None
         with tf.device(HOST):
             self._zero = program.summation.zero()

@@ -26,18 +26,20 @@ class Participants(NamedTuple):
 
     Attributes:
       examples: [clients] in float32, those that each trains on. -1 marks a row with no client.
+      ids: [clients] in int64, the hash of each one's id.
       keys: [clients, 2] in int64, a public seed for each.
       kept: [clients, numbers], what each has kept from its earlier rounds.
     """
 
     examples: Any
+    ids: Any
     keys: Any
     kept: Any
 
     @classmethod
     def specs(cls, rows: int | None, kept_size: int) -> "Participants":
-        keys = tf.TensorSpec([rows, 2], tf.int64)
-        return cls(tf.TensorSpec([rows]), keys, tf.TensorSpec([rows, kept_size]))
+        ids, keys = tf.TensorSpec([rows], tf.int64), tf.TensorSpec([rows, 2], tf.int64)
+        return cls(tf.TensorSpec([rows]), ids, keys, tf.TensorSpec([rows, kept_size]))
 
 
 class LocalSteps(Protocol):

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from filmfed.fl.config import ClientSettings
 from filmfed.fl.engine.program import Participants
 from filmfed.imagesets.partition import Clients
 from filmfed.keys import key_of, mix
 from filmfed.models.batches import GroupedExamples
+from filmfed.spec.methods import ClientSpec
 
 
 class Schedule:
@@ -18,12 +18,12 @@ class Schedule:
     Its order depends on the seed, the round and its own name alone.
     """
 
-    def __init__(self, clients: Clients, settings: ClientSettings, seed: int) -> None:
-        self._positions, self._settings, self._seed = clients.positions, settings, seed
+    def __init__(self, clients: Clients, spec: ClientSpec) -> None:
+        self._positions, self.spec, self._seed = clients.positions, spec, spec.seed
         self._keys = np.array([key_of(name) for name in clients.ids], np.uint64)
         self._sizes = np.array([len(positions) for positions in clients.positions])
-        self._kept = np.minimum(self._sizes, settings.max_elements_per_client)
-        self.examples = self._kept * settings.client_epochs_per_round
+        self._kept = np.minimum(self._sizes, spec.max_examples)
+        self.examples = self._kept * spec.epochs
 
     def largest_first(self, cohort: np.ndarray) -> np.ndarray:
         return cohort[np.argsort(-self.examples[cohort], kind="stable")]
@@ -33,7 +33,7 @@ class Schedule:
     ) -> list[np.ndarray]:
         """Packs clients of like size, up to `batch` examples a step and `clients` a group."""
         cohort = self.largest_first(cohort)
-        widths = np.minimum(self.examples[cohort], self._settings.client_batch_size)
+        widths = np.minimum(self.examples[cohort], self.spec.batch_size)
         loads = np.maximum(widths / batch, 1 / clients)
         # A whole number of groups for each thread, so that none waits for the last.
         target = loads.sum() / max(1, threads * math.ceil(loads.sum() / threads - 1e-9))
@@ -63,7 +63,8 @@ class Schedule:
         rows = np.zeros((len(group), kept_size), np.float32)
         for row, client in enumerate(group.tolist() if kept else ()):
             rows[row] = kept.get(client, 0)
-        return Participants(self.examples[group].astype(np.float32), keys.astype(np.int64), rows)
+        examples, ids = self.examples[group].astype(np.float32), self._keys[group].astype(np.int64)
+        return Participants(examples, ids, keys.astype(np.int64), rows)
 
     def visits(self, group: np.ndarray, round_index: int) -> tuple[np.ndarray, np.ndarray]:
         """The examples that each client trains on, in order, and the key of each one's view."""
@@ -80,7 +81,7 @@ class Schedule:
         """`group` comes largest first, so the clients still training are always its first."""
         seen, views = self.visits(group, round_index)
         owners, slots = _ragged(self.examples[group])
-        numbers = slots // self._settings.client_batch_size
+        numbers = slots // self.spec.batch_size
         by_step = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
         return [
             GroupedExamples(

@@ -13,7 +13,6 @@ from filmfed.devices.feeds.feed import Feed, feed_of
 from filmfed.devices.feeds.inputs import Inputs
 from filmfed.devices.placement import HOST, Placement
 from filmfed.fl.clients.rule import Broadcast
-from filmfed.fl.config import FederatedConfig
 from filmfed.fl.engine import packing
 from filmfed.fl.engine.packing import Assignment, PassShapes
 from filmfed.fl.engine.partial_sums import PartialSum
@@ -42,17 +41,19 @@ class TableTrainer:
 
     def __init__(
         self,
-        config: FederatedConfig,
         classifier: Classifier,
         placement: Placement,
         schedule: Schedule,
         inputs: Inputs,
         program: ClientProgram,
+        physical_batch_size: int | None,
+        cohort_size: int,
     ) -> None:
-        self.schedule, self._config, self._program = schedule, config, program
+        self.schedule, self._program, self._cohort_size = schedule, program, cohort_size
+        self._is_size_chosen = bool(physical_batch_size)
         self._placement, self._labels = placement, inputs.split.labels
         self._shares_backbone = classifier.shares_backbone
-        self._batch = physical_batch(classifier, placement, config.physical_batch_size)
+        self._batch = physical_batch(classifier, placement, physical_batch_size)
         self._first_size = self._batch.size
         self._broadcast_layout: Layout | None = None
         self._pool = replica_pool(
@@ -64,16 +65,15 @@ class TableTrainer:
 
     def shapes(self, most: int) -> PassShapes:
         """For passes of up to `most` examples. If memory runs out, the table shrinks too."""
-        config = self._config
-        visits = config.max_elements_per_client * config.client_epochs_per_round
-        step_size = min(config.client_batch_size, visits)
+        client = self.schedule.spec
+        step_size = min(client.batch_size, client.max_examples * client.epochs)
         if not self._shares_backbone:
             return PassShapes.alone(step_size, most)
-        share = config.clients_per_round / self._pool.threads
+        share = self._cohort_size / self._pool.threads
         width = self._program.training.state.size + self._program.training.kept.size
         room = _NUMBERS_IN_A_TABLE * most // self._first_size // width
         rows = max(1, min(room, math.ceil(share + 4 * math.sqrt(share))))
-        return PassShapes.shared(step_size, rows, most, bool(config.physical_batch_size))
+        return PassShapes.shared(step_size, rows, most, self._is_size_chosen)
 
     def train(
         self,
@@ -179,4 +179,4 @@ def _filling(participants: Participants, rows: int) -> Participants:
         whole[: len(column)] = column
         return tf.identity(whole)
 
-    return Participants(*map(padded, participants, (-1, 0, 0)))
+    return Participants(*map(padded, participants, (-1, 0, 0, 0)))

@@ -11,7 +11,7 @@ from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.clients.sgd import Sgd
 from filmfed.fl.engine.partial_sums import PartialSum, Summation, WeightedSum
 from filmfed.fl.engine.program import LocalState, Participants
-from filmfed.fl.simulation import Simulation
+from filmfed.fl.simulation import Simulation, local_trainer
 from filmfed.imagesets.dataset import Split
 from filmfed.imagesets.partition import Clients
 from filmfed.layout import Layout
@@ -38,17 +38,21 @@ class _KeepUpdate:
 def fine_tuned(
     simulation: Simulation, split: Split, weights: Weights, users: Sequence[np.ndarray], epochs: int
 ) -> Iterator[Weights]:
-    """Each user's weights after local SGD on those positions of the split."""
-    config = dataclasses.replace(simulation.config, client_epochs_per_round=epochs)
-    if config.personalize_learning_rate is not None:
-        config = dataclasses.replace(config, client_learning_rate=config.personalize_learning_rate)
+    """Yields each user's weights after local SGD.
+
+    Args:
+      simulation: The model, and the settings of local training.
+      split: The held-out examples.
+      weights: Where each user starts.
+      users: For each user, the positions in the split that it trains on.
+      epochs: Its passes over them.
+    """
+    assert simulation.spec.scoring.fine_tuning
+    client = dataclasses.replace(simulation.spec.scoring.fine_tuning, epochs=epochs)
     clients = Clients(np.arange(len(users)).astype(str), list(users))
-    federation = dataclasses.replace(simulation.federation, train=split, clients=clients)
     layout = Layout(weights)
-    program = _KeepUpdate(LocalTraining(Sgd(config), config, weights), layout)
-    trainer = dataclasses.replace(simulation, config=config, federation=federation).cohort_trainer(
-        program
-    )
+    program = _KeepUpdate(LocalTraining(Sgd(client), client, weights), layout)
+    trainer = local_trainer(simulation, program, client, split, clients)
     broadcast = Broadcast(tf.nest.map_structure(tf.constant, weights), {}, tf.zeros([]), [])
     start, at_once = layout.join_arrays(weights), max(1, _NUMBERS_AT_ONCE // layout.size)
     for cohort in np.split(np.arange(len(users)), range(at_once, len(users), at_once)):

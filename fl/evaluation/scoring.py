@@ -18,11 +18,10 @@ from filmfed.fl.evaluation.pooled import Pooled
 from filmfed.fl.simulation import Simulation
 from filmfed.imagesets.dataset import Split
 from filmfed.imagesets.partition import Clients
-from filmfed.models.metrics import headline, record_scores
+from filmfed.models.metrics import headline
 from filmfed.models.prediction import Predictor
 from filmfed.models.purity import blamed_on
 from filmfed.models.weights import Weights
-from filmfed.runs.noised_scores import RecordScores
 from filmfed.training.loop import Row
 
 
@@ -34,13 +33,15 @@ class Scoring:
         self._inputs: dict[str, Inputs] = {}
         self._own = [self._parts.evaluator] if self._parts.evaluator else []
         self._pooled = Pooled(self._parts.metrics or {})
+        fine_tuning = simulation.spec.scoring.fine_tuning
+        self._personalize_epochs = fine_tuning.epochs if fine_tuning else 0
 
     def check(self, weights: Weights) -> None:
         """Refuses, before any training, what would fail or find nothing after it."""
         splits = [split for split in self._splits.values() if split]
         synthetic = self._simulation.federation.synthetic
         has_users = any(synthetic or split.clients is not None for split in splits)
-        if self._simulation.config.personalize_epochs and not has_users:
+        if self._personalize_epochs and not has_users:
             raise InputError(
                 "--personalize_epochs needs held-out data whose users are known. Give the test "
                 "split client ids, or hold some clients out with --test_fraction."
@@ -74,10 +75,9 @@ class Scoring:
 
     def final(self, weights: Weights) -> dict[str, Any]:
         """Every score of each split, or None where there is no such split."""
-        config = self._simulation.config
         evaluators: list[Evaluator] = [self._pooled, by_user]
-        if config.personalize_epochs:
-            evaluators.append(Personalization(config.personalize_epochs, config.seed))
+        if self._personalize_epochs:
+            evaluators.append(Personalization(self._personalize_epochs, self._simulation.spec.seed))
         return {
             name: _scores([*evaluators, *self._own], self._held_out(name, weights))
             if split
@@ -85,17 +85,9 @@ class Scoring:
             for name, split in self._splits.items()
         }
 
-    def by_record(self, name: str, weights: Weights) -> RecordScores:
-        """Returns the score of each user of a split that was held out of the training users."""
-        split = self._splits[name]
-        assert split
-        return record_scores(self._held_out(name, weights).logits, split.labels, split.clients)
-
     @functools.cached_property
     def _predictor(self) -> Predictor:
-        simulation = self._simulation
-        size = simulation.config.eval_batch_size
-        return Predictor(simulation.classifier, simulation.task.placement, size)
+        return self._simulation.task.predictor(self._simulation.classifier)
 
     def _held_out(self, name: str, weights: Mapping[str, Any]) -> HeldOut:
         split, arrays = self._splits[name], {key: np.asarray(x) for key, x in weights.items()}
@@ -112,14 +104,14 @@ class Scoring:
 
     @functools.cached_property
     def _users(self) -> dict[str, Sequence[np.ndarray] | None]:
-        federation, config = self._simulation.federation, self._simulation.config
+        federation, spec = self._simulation.federation, self._simulation.spec
 
         def users_of(name: str, split: Split) -> Sequence[np.ndarray] | None:
             is_held_out_clients = (
-                config.test_fraction if name == "test" else config.validation_clients
+                spec.clients.test_fraction if name == "test" else spec.clients.validation_clients
             )
             if federation.synthetic and not is_held_out_clients:
-                return dealt_like_training(split.labels, federation, config.seed)
+                return dealt_like_training(split.labels, federation, spec.seed)
             return None if split.clients is None else Clients.from_owners(split.clients).positions
 
         return {name: users_of(name, split) for name, split in self._splits.items() if split}

@@ -2,14 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from filmfed.fl.config import FederatedConfig
 from filmfed.fl.parts import Parts
-from filmfed.fl.training import MAY_GROW, load_simulation
+from filmfed.fl.training import load_simulation
 from filmfed.imagesets.dataset import Dataset
 from filmfed.runs.charges import Charge
-from filmfed.runs.run_folder import open_run
-from filmfed.training.identity import given_data
-from filmfed.training.lifecycle import next_config, planned_guarantee
+from filmfed.spec.configs.federated import FederatedConfig
+from filmfed.spec.request import Request
+from filmfed.training.opening import open_run
 from filmfed.training.spending import account_of
 
 if TYPE_CHECKING:
@@ -26,14 +25,23 @@ def dry_run(config: FederatedConfig, dataset: Dataset | None = None) -> "Forecas
     Returns:
       The guarantee, the memory and the time to expect. The run's folder is not made or changed.
     """
-    data = given_data(config, dataset)
-    with open_run(config, "fl-train", MAY_GROW, data=data) as run:
-        simulation = load_simulation(run.as_begun(config), dataset, Parts(), run.resolved)
-        from filmfed.fl.planning.forecast import forecast
+    with open_run(Request("fl-train", config), dataset) as (run, request):
+        request, simulation, data = load_simulation(run, request, dataset, Parts())
+        from filmfed.fl.planning.forecast import Forecast, rehearse  # These load TensorFlow.
         from filmfed.fl.run import FederatedTraining
+        from filmfed.training.lifecycle import next_config, planned_guarantee
 
-        training, done = FederatedTraining(simulation, run.resolved), run.ledger.released
-        planned, _ = planned_guarantee(run, training)
-        next_one = next_config(run, training)
-        total = account_of(run, next_one).check(Charge.of(run.path, next_one, planned))
-        return forecast(simulation, training, run.path, planned, total, done)
+        training = FederatedTraining(simulation, data, run.resolved)
+        training.check()
+        planned, _ = planned_guarantee(run, request, training)
+        next_one = next_config(run, request, training)
+        return Forecast(
+            config=request.effective_config(),
+            folder=run.path,
+            rounds_left=training.steps - run.ledger.released,
+            privacy=planned,
+            account=account_of(run, request, next_one).check(
+                Charge.of(run.path, next_one, planned)
+            ),
+            **rehearse(simulation, training.plan),
+        )

@@ -5,28 +5,28 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.fl.config import FederatedConfig
-from filmfed.fl.planning.cost import Traffic, closed_form_traffic
 from filmfed.fl.round import ClientSide
-from filmfed.fl.run import FederatedTraining
 from filmfed.fl.server import Server
-from filmfed.fl.simulation import Simulation
+from filmfed.fl.simulation import Simulation, local_trainer, server_of
+from filmfed.fl.traffic import BYTES_A_NUMBER, Traffic, head_traffic
 from filmfed.imagesets.dataset import Images, Split
 from filmfed.imagesets.partition import Clients
 from filmfed.keys import generator
 from filmfed.models.feature_cache import feature_cache
 from filmfed.privacy.guarantee import Guarantee
+from filmfed.privacy.plan import Plan
 from filmfed.privacy.secret import Secret
 from filmfed.runs.charges import Total
 from filmfed.runs.run_folder import peak_rss_mb
+from filmfed.spec.configs.federated import FederatedConfig
 
 _LONG_ENOUGH = 1.0  # Seconds, for a part of a cohort to stand for the whole.
 _GROWTH = 4
-_BYTES_A_NUMBER = 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -72,48 +72,33 @@ class Forecast:
     seconds_per_round: float | None
 
 
-def forecast(
-    simulation: Simulation,
-    training: FederatedTraining,
-    folder: Path,
-    privacy: Guarantee | None,
-    account: Total | None,
-    done: int,
-) -> Forecast:
-    """Rehearses a run that has `done` rounds, and that will end with this privacy and account."""
-    classifier, plan = simulation.classifier, training.plan
-    users, weights = len(simulation.federation.clients), classifier.initial_weights()
-    features = math.prod(classifier.feature_shape)
-    steps = simulation.config.refinement_steps
-    traffic = closed_form_traffic(features, classifier.num_classes, steps)
-    seconds, noise_state = None, 0
+def rehearse(simulation: Simulation, plan: Plan | None) -> dict[str, Any]:
+    """Times a little of a run, and returns the fields of its `Forecast` that are about its cost."""
+    classifier, users = simulation.classifier, len(simulation.federation.clients)
+    weights, traffic = classifier.initial_weights(), head_traffic(simulation)
+    seconds, noise_state, kept = None, 0, 0
     seconds_per_image = _seconds_per_image(simulation)
-    if training.steps:
-        server = simulation.server(training.sampler, plan, weights, Secret())
-        traffic = Traffic(server.bytes_up or 0, server.bytes_down)
+    if simulation.spec.total_rounds:
+        server = server_of(simulation, plan, weights, Secret())
+        traffic, kept = Traffic(server.bytes_up or 0, server.bytes_down), server.training.kept.size
         seconds = _seconds_of_clients(simulation, server) + _seconds_of_server(simulation, server)
         if plan:
             noise_state = plan.mechanism.state_bytes(server.encoding.encoded.size, plan.steps)
     images = sum(len(lacking) for lacking, _ in _uncached(simulation))
-    return Forecast(
-        config=simulation.config,
-        folder=folder,
-        device=str(simulation.placement),
-        population=users,
-        parameters=sum(value.size for value in weights.values()),
-        rounds_left=training.steps - done,
-        privacy=privacy,
-        account=account,
-        bytes_up_per_client=traffic.up,
-        bytes_down_per_client=traffic.down,
-        memory_bytes=peak_rss_mb() * 2**20 + noise_state,
-        noise_state_bytes=noise_state,
-        client_state_bytes=_BYTES_A_NUMBER * simulation.training.kept.size * users,
-        images_to_cache=images,
-        cache_bytes=_BYTES_A_NUMBER * features * images,
-        caching_seconds=seconds_per_image * images,
-        seconds_per_round=seconds,
-    )
+    return {
+        "device": str(simulation.placement),
+        "population": users,
+        "parameters": sum(value.size for value in weights.values()),
+        "bytes_up_per_client": traffic.up,
+        "bytes_down_per_client": traffic.down,
+        "memory_bytes": peak_rss_mb() * 2**20 + noise_state,
+        "noise_state_bytes": noise_state,
+        "client_state_bytes": BYTES_A_NUMBER * kept * users,
+        "images_to_cache": images,
+        "cache_bytes": BYTES_A_NUMBER * math.prod(classifier.feature_shape) * images,
+        "caching_seconds": seconds_per_image * images,
+        "seconds_per_round": seconds,
+    }
 
 
 def _seconds_of(work: Callable[[], object]) -> float:
@@ -124,21 +109,20 @@ def _seconds_of(work: Callable[[], object]) -> float:
 
 def _seconds_of_clients(simulation: Simulation, server: Server) -> float:
     """Times ever more of a cohort, until that takes long enough, and scales by the examples."""
-    config, federation = simulation.config, simulation.federation
+    rounds, federation = simulation.spec.rounds, simulation.federation
+    cohort = rounds.clients_per_round
     positions = federation.clients.positions
-    drawn = generator(config.seed, "rehearsal").permutation(len(positions))
-    sizes = np.minimum([len(own) for own in positions], config.max_elements_per_client)
-    expected = config.clients_per_round * (1 - config.client_dropout) * sizes.mean()
+    drawn = generator(simulation.spec.seed, "rehearsal").permutation(len(positions))
+    sizes = np.minimum([len(own) for own in positions], rounds.client.max_examples)
+    expected = cohort * (1 - rounds.mechanism.client_dropout) * sizes.mean()
     program = ClientSide(simulation.training, server.encoding, server.aggregation.summation)
 
     def seconds_of_first(count: int) -> float:
         # Only these clients' features are cached.
         train = federation.train.subset(np.concatenate([positions[c] for c in drawn[:count]]))
         assert train.clients is not None
-        few = dataclasses.replace(
-            federation, train=train, clients=Clients.from_owners(train.clients)
-        )
-        trainer = dataclasses.replace(simulation, federation=few).cohort_trainer(program)
+        few = Clients.from_owners(train.clients)
+        trainer = local_trainer(simulation, program, rounds.client, train, few)
 
         def train_all() -> None:
             total, _ = trainer.train(0, np.arange(count), server.broadcast(0), {})
@@ -147,20 +131,20 @@ def _seconds_of_clients(simulation: Simulation, server: Server) -> float:
         train_all()  # It traces and compiles.
         return _seconds_of(train_all)
 
-    count = min(_GROWTH, config.clients_per_round)
-    while (seconds := seconds_of_first(count)) < _LONG_ENOUGH and count < config.clients_per_round:
-        count = min(count * _GROWTH**2, config.clients_per_round)
+    count = min(_GROWTH, cohort)
+    while (seconds := seconds_of_first(count)) < _LONG_ENOUGH and count < cohort:
+        count = min(count * _GROWTH**2, cohort)
     return float(seconds * expected / sizes[drawn[:count]].sum())
 
 
 def _seconds_of_server(simulation: Simulation, server: Server) -> float:
     """On a sum of zeros, so that no data is released."""
     zero = server.aggregation.summation.zero()
-    clients = tf.constant(simulation.config.clients_per_round, tf.float32)
+    clients = tf.constant(simulation.spec.rounds.clients_per_round, tf.float32)
     total = zero._replace(client_totals=zero.client_totals._replace(clients=clients))
 
     def step() -> None:
-        server.step(server.aggregation.release(total), server.broadcast(0))
+        server.step(server.aggregation.release(total), server.broadcast(0), share=0.0)
 
     step()
     return _seconds_of(step)
@@ -168,13 +152,13 @@ def _seconds_of_server(simulation: Simulation, server: Server) -> float:
 
 def _uncached(simulation: Simulation) -> Iterator[tuple[Split, int | None]]:
     """For each view that the run reads from the cache, the examples that are not there yet."""
-    config, federation, task = simulation.config, simulation.federation, simulation.task
+    spec, federation, task = simulation.spec, simulation.federation, simulation.task
     needed: list[tuple[Split | None, int | None]] = []
-    reads_cache, has_views = not simulation.classifier.extractor, config.augment and config.rounds
-    if config.uses_closed_form or (reads_cache and not has_views):
+    reads_cache, has_views = not simulation.classifier.extractor, spec.model.augment
+    if spec.closed_form or (reads_cache and not has_views):
         needed.append((federation.train, None))
     if reads_cache and has_views:
-        needed += [(federation.train, view) for view in range(config.cached_views)]
+        needed += [(federation.train, view) for view in range(spec.model.cached_views)]
     if reads_cache:
         needed += [(federation.validation, None), (federation.test, None)]
     for split, view in needed:
@@ -190,7 +174,7 @@ def _seconds_per_image(simulation: Simulation) -> float:
         return 0.0
     lacking, view = max(pending, key=lambda each: len(each[0]))
     views = 0 if view is None else view + 1
-    size = simulation.config.physical_batch_size
+    size = task.execution.physical_batch_size
     size = size or task.placement.images_per_pass(task.extractor.image_size)
     first, timed = np.split(np.arange(min(len(lacking), 3 * size)), [size])
     task.features(lacking.subset(first), views)

@@ -39,10 +39,6 @@ class Aggregation(abc.ABC):
     def state(self) -> Arrays:
         return {}
 
-    def migrated(self, arrays: Mapping[str, np.ndarray]) -> Arrays:
-        """A checkpoint of any format, under today's names."""
-        return dict(arrays)
-
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Takes those of `state` that are there."""
         return

@@ -8,27 +8,22 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.devices.placement import HOST
-from filmfed.fl.config import FederatedConfig
 from filmfed.fl.tff_bridge.runtime import graph_of, leaves, tff
 from filmfed.models.gradients import Tensors
 from filmfed.models.weights import Weights
 from filmfed.runs.checkpoints import Arrays
+from filmfed.spec.methods import OptimizerSpec
 
 _ADAPTIVITY = 0.01  # The few-shot paper's epsilon for server Adam.
 
 
-def build_server_optimizer(config: FederatedConfig) -> Any:
-    optimizers, recipe = tff.learning.optimizers, config.recipe
-    rate = config.server_learning_rate
-    rate = recipe.server_learning_rate if rate is None else rate
-    match recipe.server_optimizer:
-        case "adam":
-            return optimizers.build_adam(rate, epsilon=_ADAPTIVITY)
-        case "yogi":
-            return optimizers.build_yogi(rate, epsilon=_ADAPTIVITY)
-        case "momentum":
-            return optimizers.build_sgdm(rate, config.server_momentum or None)
-    return optimizers.build_sgdm(rate)
+def build_server_optimizer(spec: OptimizerSpec) -> Any:
+    """Returns the `tff.learning.optimizers.Optimizer` that the spec describes."""
+    optimizers = tff.learning.optimizers
+    if spec.name == "sgd":
+        return optimizers.build_sgdm(spec.learning_rate, spec.momentum or None)
+    build = optimizers.build_adam if spec.name == "adam" else optimizers.build_yogi
+    return build(spec.learning_rate, epsilon=_ADAPTIVITY)
 
 
 def ordered_specs(tensors: Mapping[str, Any]) -> "collections.OrderedDict[str, tf.TensorSpec]":

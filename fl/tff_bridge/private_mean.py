@@ -8,10 +8,7 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.devices.placement import HOST
-from filmfed.fl.config import FederatedConfig
 from filmfed.fl.engine.partial_sums import ClippedSum, PartialSum, TransformedSum
-from filmfed.fl.planning.plan import clip_quantile, split_noise
-from filmfed.fl.tff_bridge import stored_state
 from filmfed.fl.tff_bridge.aggregation import Aggregation, StreamedProcess
 from filmfed.fl.tff_bridge.runtime import as_python, tff
 from filmfed.layout import Layout
@@ -26,20 +23,23 @@ from filmfed.privacy.mechanisms.queries import (
 from filmfed.privacy.plan import Plan
 from filmfed.privacy.secret import Secret
 from filmfed.runs.checkpoints import Arrays
+from filmfed.spec.methods import RoundsSpec
+from filmfed.spec.plans import adaptive_clip_of, split_noise
 
 
 def private_mean_factory(
-    config: FederatedConfig, plan: Plan, size: int, secret: Secret, rounds: float = math.inf
+    spec: RoundsSpec, plan: Plan, size: int, secret: Secret, rounds: float = math.inf
 ) -> Any:
     """It aggregates vectors of `size` numbers, and adds noise at most `rounds` times."""
-    mechanism, clip = plan.mechanism, config.l2_norm_clip
-    expected = float(plan.sample_size) * (1 - config.client_dropout)
-    if quantile := clip_quantile(config, mechanism):
-        update_noise, count_stddev = split_noise(config, plan)
+    mechanism, clip = plan.mechanism, spec.clip
+    assert clip
+    expected = float(plan.sample_size) * (1 - spec.mechanism.client_dropout)
+    if adaptive := adaptive_clip_of(spec, plan):
+        update_noise, count_stddev = split_noise(adaptive, plan)
         query = AdaptiveClipQuery(
             MechanismQuery(mechanism, size, clip, update_noise, secret.branch("sum"), rounds),
-            quantile=quantile,
-            learning_rate=config.clip_learning_rate,
+            quantile=adaptive.quantile,
+            learning_rate=adaptive.learning_rate,
             count_stddev=count_stddev,
             expected_records=expected,
             secret=secret.branch("count"),
@@ -52,20 +52,19 @@ def private_mean_factory(
 class PrivateMean(Aggregation):
     """The engine clips and sums many clients at once, in place of the process's `work`."""
 
-    def __init__(
-        self, config: FederatedConfig, plan: Plan, message: Layout, secret: Secret
-    ) -> None:
+    def __init__(self, spec: RoundsSpec, plan: Plan, message: Layout, secret: Secret) -> None:
         self._message, self._mechanism = message, plan.mechanism
         self.summation = ClippedSum(message)
         if plan.mechanism.changes_messages:
             self.summation = TransformedSum(message, plan.mechanism, plan.noise_multiplier)
-        factory = private_mean_factory(config, plan, message.size, secret)
+        factory = private_mean_factory(spec, plan, message.size, secret)
         self._process = process = StreamedProcess(factory, tf.TensorSpec([message.size]))
         paths: QueryState = as_python(process.state, process.state_type).query_state.numerator_state
         self.holds_noise = bool(paths.noise)
         self._clip = paths.clip
         named = {"clip": paths.clip, "draws": paths.draws, **dict(paths.noise)}
-        self._stored = {stored_state.MECHANISM + name: path for name, path in named.items()}
+        # These names are our own, so that composing the query in another way does not change them.
+        self._stored = {f"mechanism/{name}": path for name, path in named.items()}
 
     def broadcast(self) -> list[tf.Tensor]:
         return [self._process.state[self._clip]]
@@ -82,9 +81,6 @@ class PrivateMean(Aggregation):
 
     def state(self) -> Arrays:
         return {name: self._process.state[path].numpy() for name, path in self._stored.items()}
-
-    def migrated(self, arrays: Mapping[str, np.ndarray]) -> Arrays:
-        return stored_state.migrated(arrays)
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         for name, path in self._stored.items():

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from filmfed.console import log
 from filmfed.errors import InputError
-from filmfed.fl.config import FederatedConfig
 from filmfed.flags.command import Command, Values
 from filmfed.settings import Settings, setting
+from filmfed.spec.configs.federated import FederatedConfig
 
 _RENAMED = {
     "tfrecords_dir": "data_path",

@@ -11,7 +11,6 @@ from filmfed.files import to_json
 from filmfed.flags.command import Command
 from filmfed.flags.tables import print_table, readable_bytes
 from filmfed.settings import Settings, setting
-from filmfed.training.closed_form.means import shares
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,11 +46,11 @@ def _readable(cost: dict[str, Any]) -> dict[str, str]:
 
 
 def _notes(config: fl.CostConfig, cost: dict[str, Any]) -> Iterator[str]:
-    run = config.training()
-    if run.rounds:
-        yield f"The run has {run.rounds:,} rounds of {config.clients_per_round:,} clients."
-    if run.uses_closed_form:
-        count = len(shares(config.refinement_steps))
+    run = config.spec()
+    if run.total_rounds:
+        yield f"The run has {run.total_rounds:,} rounds of {config.clients_per_round:,} clients."
+    if run.closed_form:
+        count = len(run.closed_form.shares)
         yield f"All {config.population:,} users take part in the closed form, in {count} exchanges."
     yield "Each client downloads the frozen backbone once."
     rates = f"{config.upload_mbps:g} Mbit/s up and {config.download_mbps:g} down"

@@ -30,7 +30,10 @@ class Options(authors_flags.AuthorsFlags):
 def _plan(forecast: "Forecast") -> Iterator[str]:
     config = forecast.config
     yield f"Dry run: nothing was trained. The run would go in {forecast.folder}."
-    rounds = f"{config.rounds:,} rounds of {config.clients_per_round:,}" if config.rounds else "all"
+    has_rounds = config.algorithm != "closed_form"
+    rounds = (
+        f"{config.total_rounds:,} rounds of {config.clients_per_round:,}" if has_rounds else "all"
+    )
     yield (
         f"Plan: {config.algorithm} on {forecast.parameters:,} weights, with {rounds} of the "
         f"{forecast.population:,} clients, on {forecast.device}."
@@ -50,7 +53,9 @@ def _plan(forecast: "Forecast") -> Iterator[str]:
         seconds += each * forecast.rounds_left
         parts.append(f"{forecast.rounds_left:,} rounds at {each:.2g} s")
     of_what = f" ({' and '.join(parts)})" if parts else ""
-    left_out = "evaluation and the closed form's sums" if config.uses_closed_form else "evaluation"
+    left_out = "evaluation"
+    if config.closed_form_start or not has_rounds:
+        left_out += " and the closed form's sums"
     yield f"Time: about {tqdm.format_interval(seconds)}{of_what} in one process, plus {left_out}."
     yield statement(forecast.privacy)
     if forecast.account:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from filmfed.models.weights import Site, Weights
 
 
+@dataclasses.dataclass(frozen=True)
 class Head(Adaptation):
     """Trains nothing below the head, so the backbone need see each image only once."""
 

@@ -1,18 +1,20 @@
 """LoRA (Hu et al., 2022), with its first factor frozen as in FFA-LoRA (Sun et al., 2024)."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from filmfed.backend import tf
 from filmfed.keys import generator
 from filmfed.models.adaptation import Adaptation
-from filmfed.models.catalog import AdaptationSettings
-from filmfed.models.ops.layers import convolve_narrow, project
-from filmfed.models.weights import Site, Weights
+
+if TYPE_CHECKING:
+    from filmfed.backend import tf
+    from filmfed.models.weights import Site, Weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,10 +38,6 @@ class LoRA(Adaptation):
 
     name = "lora"
 
-    @classmethod
-    def from_settings(cls, settings: AdaptationSettings) -> Self:
-        return cls(settings.lora_rank, settings.lora_train_a, settings.lora_scale)
-
     def initial(self, sites: Mapping[str, Site], frozen: Mapping, seed: int) -> Weights:
         second_factors = {
             f"{site.name}.lora_b": np.zeros(
@@ -61,6 +59,8 @@ class LoRA(Adaptation):
     def apply(
         self, site: Site, x: tf.Tensor, frozen_output: tf.Tensor, own: Mapping[str, tf.Tensor]
     ) -> tf.Tensor:
+        from filmfed.models.ops.layers import convolve_narrow, project  # It loads TensorFlow.
+
         if site.kind == "conv":
             narrow = convolve_narrow(x, own["lora_a"], site.stride)
         else:

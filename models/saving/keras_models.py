@@ -207,7 +207,7 @@ def keras_backbone(model_type: str = "resnet18", **settings: Any) -> tf.keras.Mo
     chosen = ModelSettings(model_type=model_type, **settings)
     backbone = load_backbone(chosen)
     adapted = AdaptedWeights.of(chosen.chosen_adaptation(), backbone.sites, backbone.frozen)
-    flags = AdaptationSettings.from_recorded(chosen.recorded()).recorded()
+    flags = AdaptationSettings.of(adapted.adaptation).recorded()
     layer = BackboneLayer(
         **dataclasses.asdict(backbone.architecture),
         adaptation=flags.pop("adaptation"),

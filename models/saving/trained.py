@@ -1,7 +1,7 @@
 """A finished run's model: saving it, and loading it again."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,8 @@ from filmfed.models.adaptation import Adaptation
 from filmfed.models.adaptations.all import All
 from filmfed.models.adaptations.head import Head
 from filmfed.models.backbones.backbone import load_extractor
-from filmfed.models.catalog import ModelSettings
-from filmfed.models.classifier import Classifier, Normalization
+from filmfed.models.catalog import AdaptationSettings, BackboneSettings, ModelSettings
+from filmfed.models.classifier import Classifier, Model, Normalization
 from filmfed.models.extractor import Extractor
 from filmfed.models.own.traced import TracedModel
 from filmfed.models.weights import Weights
@@ -22,7 +22,6 @@ from filmfed.privacy.guarantee import Guarantee
 from filmfed.runs.checkpoints import load_arrays, save_arrays
 from filmfed.runs.release import Release, backbone_path
 from filmfed.runs.stored import WEIGHTS
-from filmfed.training.task import Task
 
 _STATISTICS = ("offset", "scale")
 _SHAPE_FIELDS = ("num_classes", "multi_label", "cnn", "hidden_units", "has_head")
@@ -44,40 +43,50 @@ class TrainedModel:
 
 
 def save_trained(
-    folder: Path, task: Task, classifier: Classifier, weights: Mapping[str, Any]
+    folder: Path,
+    model: Model,
+    *,
+    extractor: Extractor | None,
+    backbone: BackboneSettings | None,
+    class_names: Sequence[str],
+    pixel_max: float | None,
 ) -> None:
-    """Stores the trainable weights, and which frozen ones go with them. It stores no path.
+    """Stores the trained weights, and which frozen ones go with them. It stores no path.
 
-    A network with a user's own parts is stored whole, as a graph, so that it opens without them.
+    Args:
+      folder: The run's.
+      model: What was trained.
+      extractor: Its backbone, even if it read cached features. None for feature vectors.
+      backbone: The flags that build that backbone. Without them, it is stored whole, as a graph.
+      class_names: One for each logit.
+      pixel_max: The value of white by which arrays are read for it.
     """
-    arrays = {name: np.asarray(value) for name, value in weights.items()}
-    traced = None
-    if task.extractor and task.parts.changes_network:
-        traced = _traced(task.extractor, classifier, arrays)
+    classifier = model.classifier
+    arrays = {name: np.asarray(value) for name, value in model.weights.items()}
+    traced, flags = None, None
+    if extractor and backbone:
+        flags = (
+            backbone.recorded() | AdaptationSettings.of(classifier.adapted.adaptation).recorded()
+        )
+    elif extractor:
+        traced = _traced(extractor, classifier, arrays)
         arrays = traced.frozen | arrays
     arrays |= {_CONSTANT + name: value for name, value in classifier.adapted.constants.items()}
-    for name in _STATISTICS:
-        if (value := getattr(classifier.normalization, name)) is not None:
-            arrays[f"normalization.{name}"] = value
-    backbone = {
-        field.name: getattr(task.settings, field.name)
-        for field in dataclasses.fields(ModelSettings)
-    }
-    has_own_backbone = bool(backbone.pop("restore_model_path"))
+    arrays |= {f"normalization.{name}": x for name, x in classifier.statistics().items()}
     notes = {
-        "backbone": backbone if task.extractor and not traced else None,
-        "has_own_backbone": has_own_backbone and not traced,
-        "backbone_weights": task.extractor and task.extractor.weights_fingerprint,
-        "traced": traced and traced.described,
-        "seed": task.seed,
+        "has_own_backbone": bool(flags and flags.pop("restore_model_path")),
+        "backbone": flags,
+        "backbone_weights": extractor.weights_fingerprint if extractor else None,
+        "traced": traced.described if traced else None,
+        "seed": classifier.seed,
         "classifier": {
             "adaptation": classifier.adapted.adaptation.name,
             **{name: getattr(classifier, name) for name in _SHAPE_FIELDS},
         },
         "feature_shape": classifier.feature_shape,
         "normalization": [classifier.normalization.kind, classifier.normalization.groups],
-        "class_names": task.dataset.class_names,
-        "pixel_max": getattr(task.settings, "pixel_max", None),
+        "class_names": class_names,
+        "pixel_max": pixel_max,
     }
     save_arrays(folder / WEIGHTS, arrays, notes)
 
@@ -89,20 +98,18 @@ def _traced(extractor: Extractor, classifier: Classifier, weights: Weights) -> T
     return TracedModel.of(features, extractor.image_size)
 
 
-def with_stored_weights(folder: Path, classifier: Classifier) -> tuple[Classifier, Weights]:
-    """Returns a run's own classifier with the features' statistics, and its trained weights."""
+def stored_model(folder: Path, classifier: Classifier) -> Model:
+    """Returns a finished run's model, given its classifier without the features' statistics."""
     return _restored(classifier, *load_arrays(folder / WEIGHTS))
 
 
-def _restored(
-    classifier: Classifier, arrays: Weights, notes: Mapping[str, Any]
-) -> tuple[Classifier, Weights]:
+def _restored(classifier: Classifier, arrays: Weights, notes: Mapping[str, Any]) -> Model:
     kind, groups = notes["normalization"]
     statistics = {name: arrays.get(f"normalization.{name}") for name in _STATISTICS}
     classifier = dataclasses.replace(
         classifier, normalization=Normalization(kind, groups, **statistics)
     )
-    return classifier, {name: arrays[name] for name in classifier.initial_weights()}
+    return Model(classifier, {name: arrays[name] for name in classifier.initial_weights()})
 
 
 def load_trained(run_dir: str | Path, restore_model_path: str | None = None) -> TrainedModel:

@@ -1,7 +1,9 @@
 """Progress and notices, which go to standard error."""
 
+import contextlib
 import logging
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from tqdm import tqdm
@@ -18,6 +20,17 @@ class _Handler(logging.Handler):
 log.addHandler(_Handler())
 log.setLevel(logging.INFO)
 log.propagate = False
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Logs only errors for a while."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def progress_bar(description: str, total: int | None, unit: str, **options: Any) -> tqdm:

@@ -7,15 +7,15 @@ import operator
 import os
 import types
 import typing
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 from filmfed.errors import InputError, suggestion
 from filmfed.memory import require_memory
 
 _Value = TypeVar("_Value")
-_Settings = TypeVar("_Settings", bound="Settings")
 
+BUDGET_FLAGS = ("epsilon", "noise_multiplier")  # Two ways to say one thing.
 _LARGEST_INTEGER = 2**63 - 1  # NumPy and TensorFlow hold no more.
 _BOUNDS = {
     "at_least": operator.ge,
@@ -25,31 +25,14 @@ _BOUNDS = {
 }
 
 
-class _Ungiven:
-    """Marks a default, which is otherwise like the same value given by the user."""
-
-
-class _UngivenInt(_Ungiven, int): ...
-
-
-class _UngivenFloat(_Ungiven, float): ...
-
-
-class _UngivenStr(_Ungiven, str): ...
-
-
-_UNGIVEN: dict[type, Any] = {int: _UngivenInt, float: _UngivenFloat, str: _UngivenStr}
-
-
 def setting(
     default: _Value,
     description: str,
     *,
     choices: Sequence[str] = (),
     may_change: bool = False,
-    names_folder: bool = True,
     secret: bool = False,
-    automatic: bool = False,
+    fallback: Any = None,
     least_bytes: Callable[[int], int] | None = None,
     **bounds: float,
 ) -> _Value:
@@ -60,9 +43,8 @@ def setting(
       description: The flag's help.
       choices: The only values allowed.
       may_change: Whether a resumed run may use another value, as with settings of speed.
-      names_folder: Whether it enters the name of a run's default folder, unless it may change.
       secret: Whether run folders record only that it was set.
-      automatic: Whether `auto` may choose it, unless the user gives it, even at its default.
+      fallback: What a default of None stands for, unless `auto` chooses the value.
       least_bytes: From a value to the least memory that a run with it takes. A value that cannot
         fit is refused at once.
       **bounds: Any of `at_least`, `above`, `at_most` and `below`. A float may be infinite only
@@ -72,13 +54,11 @@ def setting(
         "description": description,
         "choices": tuple(choices),
         "may_change": may_change,
-        "names_folder": names_folder,
+        "fallback": fallback,
         "secret": secret,
         "least_bytes": least_bytes,
         "bounds": bounds,
     }
-    if automatic:
-        default = _UNGIVEN[type(default)](default)
     return dataclasses.field(default=default, repr=not secret, metadata=metadata)
 
 
@@ -96,43 +76,64 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            is_absent = value is None and isinstance(field.type, types.UnionType)
-            if not (is_absent or (isinstance(value, _Ungiven) and value == field.default)):
-                object.__setattr__(self, field.name, _checked(field, value))
-
-    @property
-    def is_automatic(self) -> bool:
-        """Whether `auto` is still to choose what the user has not given."""
-        return False
-
-    def is_given(self, name: str) -> bool:
-        """For a setting that is not `automatic`, this is whether it differs from its default."""
-        value, default = getattr(self, name), self.__dataclass_fields__[name].default
-        return (
-            not isinstance(value, _Ungiven) if isinstance(default, _Ungiven) else value != default
-        )
-
-    def recorded(self) -> dict[str, Any]:
-        """The settings as a run folder stores them. What is left to `auto` is None."""
-        values = {}
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if field.metadata["secret"]:
-                value = value is not None
-            elif isinstance(value, _Ungiven):
-                value = None if self.is_automatic else value_type(field)(value)
-            values[field.name] = value
-        return values
+            if value is not field.default:
+                is_absent = value is None and isinstance(field.type, types.UnionType)
+                object.__setattr__(self, field.name, None if is_absent else _checked(field, value))
 
     @classmethod
-    def from_recorded(cls: type[_Settings], recorded: dict[str, Any]) -> _Settings:
-        """The fields of this class among recorded settings. Secrets and absent ones default."""
+    def names(cls) -> list[str]:
+        """Returns the names of all the fields."""
+        return list(cls.__dataclass_fields__)
+
+    @classmethod
+    def binding(cls) -> list[str]:
+        """Returns the names of the fields that a resumed run may not change."""
+        return [field.name for field in dataclasses.fields(cls) if not field.metadata["may_change"]]
+
+    @classmethod
+    def fallback(cls, name: str) -> Any:
+        """Returns what a field stands for when it is None, if that is always the same."""
+        return cls.__dataclass_fields__[name].metadata["fallback"]
+
+    @classmethod
+    def defaults(cls, *, with_fallbacks: bool = False) -> dict[str, Any]:
+        """Returns each field's default by its name, or if asked what a None stands for."""
+        defaults = {field.name: field.default for field in dataclasses.fields(cls)}
+        if with_fallbacks:
+            defaults |= {name: cls.fallback(name) for name in defaults if defaults[name] is None}
+        return defaults
+
+    def value_of(self, name: str) -> Any:
+        """Returns the field of this name."""
+        return getattr(self, name)
+
+    def is_given(self, name: str) -> bool:
+        """Returns whether there is such a field, and it differs from its default."""
+        field = self.__dataclass_fields__.get(name)
+        return field is not None and getattr(self, name) != field.default
+
+    def changed(self, **values: Any) -> Self:
+        """Returns a checked copy with these values. Either way to state a budget clears the other."""
+        if any(values.get(name) is not None for name in BUDGET_FLAGS):
+            values = dict.fromkeys(BUDGET_FLAGS) | values
+        return dataclasses.replace(self, **values) if values else self
+
+    def recorded(self) -> dict[str, Any]:
+        """Returns the fields by name. Of a secret one, it says only whether it is set."""
+        return {
+            field.name: self.is_given(field.name)
+            if field.metadata["secret"]
+            else getattr(self, field.name)
+            for field in dataclasses.fields(self)
+        }
+
+    @classmethod
+    def from_recorded(cls, recorded: Mapping[str, Any]) -> Self:
+        """Returns the fields of this class among stored flags. Secret and absent ones default."""
         values = {}
         for field in dataclasses.fields(cls):
             if field.name in recorded and not field.metadata["secret"]:
                 value = recorded[field.name]
-                if value is None and isinstance(field.default, _Ungiven):
-                    continue
                 is_infinite = value == "inf" and value_type(field) is float
                 values[field.name] = math.inf if is_infinite else value
         return cls(**values)

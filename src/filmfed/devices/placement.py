@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from filmfed.backend import tf
 from filmfed.console import log
 from filmfed.devices.gpu_problems import why_gpu_is_unused
-from filmfed.devices.gpus import request_determinism, usable_gpus
+from filmfed.devices.gpus import usable_gpus
 from filmfed.devices.settings import DeviceSettings
 from filmfed.errors import InputError
 from filmfed.memory import is_out_of_memory
@@ -51,8 +51,6 @@ class Placement:
     @classmethod
     def detect(cls, settings: DeviceSettings | None = None) -> "Placement":
         """Every GPU, or else the CPU. A run's `settings` also set how a GPU computes."""
-        if getattr(settings, "noise_seed", None) is not None:
-            request_determinism()
         choice, gpus = settings.compile if settings else "auto", usable_gpus()
         if gpus and settings:
             tf.config.experimental.enable_tensor_float_32_execution(settings.tf32)

@@ -5,9 +5,36 @@ from collections.abc import Sequence
 import numpy as np
 
 from filmfed.errors import InputError
-from filmfed.imagesets.dataset import Split
+from filmfed.imagesets.dataset import Dataset, Split
+from filmfed.imagesets.settings import ExampleSettings
 from filmfed.imagesets.storage.content_hashes import content_hashes
 from filmfed.keys import generator, key_of, mix
+
+
+def drawn(
+    dataset: Dataset,
+    settings: ExampleSettings,
+    seed: int,
+    *,
+    times: int = 1,
+    keys: np.ndarray | None = None,
+) -> Split:
+    """Returns the training examples that the settings ask for.
+
+    Args:
+      dataset: It has the examples to draw from.
+      settings: How many to draw. If they name no number, all are kept.
+      seed: The public seed of the draw.
+      times: Draws this many times as many.
+      keys: One number for each example, by which they are ranked in place of `draw_keys`.
+    """
+    train = dataset.train
+    if not settings.draws:
+        return train
+    keys = draw_keys(train, seed) if keys is None else keys
+    if settings.examples_per_class:
+        return draw_shots(train, dataset.class_names, times * settings.examples_per_class, keys)
+    return draw_examples(train, times * (settings.num_examples or 0), keys)
 
 
 def draw_keys(split: Split, seed: int) -> np.ndarray:

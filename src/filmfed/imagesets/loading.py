@@ -67,7 +67,9 @@ def load_dataset(settings: DataSettings, *, federated: bool = False) -> Dataset:
       InputError: If the data is missing, damaged or ambiguous.
     """
     if federated and settings.dataset_name == "cifar100":
-        settings = _data_settings(settings, dataset_name="fed_cifar100")
+        settings = DataSettings.from_recorded(
+            settings.recorded() | {"dataset_name": "fed_cifar100"}
+        )
     reader, path = _find(settings)
     for name, forms in _FOR_SOME_FORMS.items():
         if getattr(settings, name) and name not in reader.heeds:
@@ -164,11 +166,6 @@ def load_unlabelled(
     if not len(rows):
         raise InputError(f"{place} has no {split} examples.")
     return source, rows
-
-
-def _data_settings(settings: DataSettings, **changes: str) -> DataSettings:
-    """A changed copy of these fields alone, out of a config that may have many more."""
-    return DataSettings.from_recorded({**settings.recorded(), **changes})
 
 
 def _readers() -> list[Reader]:

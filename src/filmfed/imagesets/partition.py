@@ -61,6 +61,12 @@ class Federation:
     test: Split | None
     synthetic: bool
 
+    @property
+    def splits(self) -> dict[str, Split]:
+        """The splits that it has, by name."""
+        splits = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: split for name, split in splits.items() if split}
+
 
 def federate(dataset: Dataset, settings: PartitionSettings, seed: int) -> Federation:
     """Divides the training split among clients, and holds some out to validate and to test.
@@ -96,7 +102,7 @@ def federate(dataset: Dataset, settings: PartitionSettings, seed: int) -> Federa
     return Federation(train, Clients.from_owners(train.clients), validation, test, synthetic)
 
 
-def with_test_examples(dataset: Dataset, fraction: float) -> Dataset:
+def with_test_examples(dataset: Dataset, fraction: float | None) -> Dataset:
     """Moves about this share of the training examples to a test split, for centralized training.
 
     Each example's own bytes decide where it goes, so its copies go to the same side.

@@ -31,7 +31,6 @@ class DataSettings(Settings):
         False,
         "Your file holds a public benchmark, so treat it as a named set: keep no account, state "
         "the ε of drawn records as papers do, and let reports show losses and exact scores.",
-        names_folder=False,
     )
     use_fine_grained_labels: bool = setting(
         False, "FLAIR's 1,628 fine labels in place of its 17 coarse ones."
@@ -84,8 +83,8 @@ class DataSettings(Settings):
         # A worker reads the data from these settings, so the user's own readers go with them.
         return vars(self), registry.packed_readers()
 
-    def __setstate__(self, state: Any) -> None:
-        fields, readers = state if isinstance(state, tuple) else (state, {})  # An older pickle.
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, bytes | str]]) -> None:
+        fields, readers = state
         vars(self).update(fields)
         registry.unpack_readers(readers)
 
@@ -122,12 +121,12 @@ class PartitionSettings(Settings):
     validation_clients: int = setting(
         0, "Clients held out of training as the validation split.", at_least=0
     )
-    test_fraction: float = setting(
-        0.0,
+    test_fraction: float | None = setting(
+        None,
         "Hold out about this share of the clients as the test split. Their ids decide, not --seed.",
         at_least=0,
         below=1,
-        automatic=True,
+        fallback=0.0,
     )
 
     def __post_init__(self) -> None:
@@ -137,3 +136,33 @@ class PartitionSettings(Settings):
                 f"--validation_clients={self.validation_clients} leaves none of "
                 f"--num_clients={self.num_clients} to train."
             )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExampleSettings(Settings):
+    """Data"""
+
+    examples_per_class: int | None = setting(
+        None, "Draw this many examples of each class (S). Default: use all the data.", at_least=1
+    )
+    num_examples: int | None = setting(
+        None, "Draw this many examples without regard to class, as VTAB-1k does.", at_least=1
+    )
+    test_fraction: float | None = setting(
+        None,
+        "Hold out about this share of the examples as the test split. Their content decides, not "
+        "--seed.",
+        at_least=0,
+        below=1,
+        fallback=0.0,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.examples_per_class and self.num_examples:
+            raise InputError("Give --examples_per_class or --num_examples, not both.")
+
+    @property
+    def draws(self) -> bool:
+        """Whether only some of the training examples are drawn."""
+        return bool(self.examples_per_class or self.num_examples)

@@ -52,6 +52,8 @@ class BudgetConfig(MechanismSettings, PrivacySettings):
             raise InputError("Give --population, the number of users who can take part.")
         if self.mechanism or not self.population:
             self.refuse_settings_unused_by(self.mechanism_name)
+        if self.is_given("sampler") and self.mechanism_name != "gaussian":
+            raise InputError("--sampler is for --mechanism=gaussian. Leave it out.")
         if self.bits and self.mechanism not in (None, "distributed"):
             raise InputError("--bits is for --mechanism=distributed. Leave it out.")
 

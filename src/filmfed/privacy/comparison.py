@@ -110,16 +110,13 @@ def budget_plan(config: BudgetConfig, name: str) -> Plan:
 def _plan_for_cohort(config: BudgetConfig, name: str, cohort: float) -> Plan:
     assert config.delta
     population, steps = config.population or 1, config.total_rounds or config.steps
-    deployment = Deployment(
+    deployment = Deployment.under(
+        config,
         settings=config,
         population=population,
         sample_size=cohort,
         steps=steps,
         size=config.parameters,
-        epsilon=config.epsilon,
-        noise_multiplier=config.noise_multiplier,
-        delta=config.delta,
-        accountant=config.accountant,
     )
     plan = Plan(
         unit=config.unit,

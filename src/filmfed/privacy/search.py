@@ -58,10 +58,9 @@ class Search:
 
         return scaled(accounting.calibrate(event_at, epsilon, trial.delta, "rdp"))
 
-    def guarantee(self, trial: Plan, searches: int, *, seeded: bool) -> Guarantee:
+    def guarantee(self, trial: Plan, searches: int) -> Guarantee:
         """`searches` counts the winners that were written out, those that were lost included."""
         guarantee = trial.guarantee(
-            seeded=seeded,
             repeated=lambda event: dp_accounting.SelfComposedDpEvent(self.event(event), searches),
         )
         assert guarantee

@@ -33,7 +33,6 @@ class PrivacySettings(Settings):
     paper_delta: bool = setting(
         False,
         "δ = N^-1.1 for N records, as in the paper's federated runs, unless --delta is given.",
-        names_folder=False,
     )
     accountant: str = setting("pld", "PLD is tighter. The papers use RDP.", choices=("pld", "rdp"))
 

@@ -15,7 +15,6 @@ from scipy import stats
 from filmfed.imagesets.settings import DataSettings, PartitionSettings
 from filmfed.models.catalog import BackboneSettings
 from filmfed.privacy.guarantee import rounded_up
-from filmfed.reports.effects import effective, flag_names
 from filmfed.reports.names import flags_in_words, in_words, variants_in_words
 from filmfed.reports.runs import SPLITS, Run
 
@@ -24,7 +23,7 @@ QUESTION = ["command", "dataset", "backbone", "adaptation", "method", "shots", "
 TRAINING = ("fl-train", "train", "probe")  # Of attacks and audits, no variant is the best.
 NOISE_ERRORS = {f"{x}_noise_error": f"{x}.standard_error" for x in ("test", "validation")}
 _CALIBRATION_SLACK = 0.99
-_DATA = [*flag_names(DataSettings, PartitionSettings), "num_examples"]
+_DATA = [*DataSettings.names(), *PartitionSettings.names(), "num_examples"]
 
 
 def pool(runs: Sequence[Run], problems: dict[Path, str]) -> pd.DataFrame:
@@ -34,7 +33,7 @@ def pool(runs: Sequence[Run], problems: dict[Path, str]) -> pd.DataFrame:
     """
     pools: dict[str, list[Run]] = collections.defaultdict(list)
     for run in runs:
-        flags = effective(run.settings)
+        flags = run.acting
         privacy = [level(run), run.guarantee and run.guarantee.delta, run.mechanism]
         identity = [run.command, run.dataset, run.population, privacy, flags]
         members = pools[json.dumps(identity, sort_keys=True)]
@@ -141,21 +140,21 @@ def _row(runs: list[Run]) -> dict[str, Any]:
 
 def _method(run: Run) -> list[str]:
     """The algorithm, and each of its parts that is not the usual one."""
-    flags = effective(run.settings)
+    flags = run.acting
     usual_mechanism = "tree" if flags.get("algorithm") == "dp_ftrl" else "gaussian"
     parts = (
         flags.get("algorithm") or flags.get("method"),
         flags.get("head") and f"{flags['head']} head",
         flags.get("private_normalization") and "private normalisation",
         run.mechanism not in (None, usual_mechanism) and f"{run.mechanism} noise",
-        flags.get("client_rule"),
-        flags.get("compression"),
+        flags.get("client_rule") != "sgd" and flags.get("client_rule"),
+        flags.get("compression") != "none" and flags.get("compression"),
     )
     return [str(part) for part in parts if part]
 
 
 def spelled(flags: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in flags.items())
+    return ", ".join(f"{name}={value}" for name, value in flags.items() if value is not None)
 
 
 def _with(name: str, details: str) -> str:
@@ -164,7 +163,7 @@ def _with(name: str, details: str) -> str:
 
 def differences(group: pd.DataFrame, among: Sequence[str] | None = None) -> list[dict[str, Any]]:
     """For each setting, its values of the flags that vary within the group."""
-    flags = [effective(runs[0].settings) for runs in group.runs]
+    flags = [runs[0].acting for runs in group.runs]
     names = dict.fromkeys(name for each in flags for name in each) if among is None else among
     varied = [name for name in names if len({repr(each.get(name)) for each in flags}) > 1]
     return [{name: each[name] for name in varied if each.get(name) is not None} for each in flags]

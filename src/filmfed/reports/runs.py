@@ -15,7 +15,7 @@ from filmfed.privacy.guarantee import Guarantee
 from filmfed.reports import shareable
 from filmfed.reports.tables import encodable, printable
 from filmfed.runs.disclosure import is_protected
-from filmfed.runs.migrations.corrections import corrections
+from filmfed.runs.migrations import corrections
 from filmfed.runs.stored import (
     CONFIG,
     DAMAGE,
@@ -27,8 +27,11 @@ from filmfed.runs.stored import (
     read_config,
     read_result,
 )
+from filmfed.spec.shared import FEATURES
+from filmfed.spec.stored import acting_flags
 
 SPLITS = ("test", "validation", "train")
+_SEEDS = ("seed", "client_datasets_random_seed")
 UNFINISHED = "Unfinished: it has no result. The same command resumes it."
 
 
@@ -39,6 +42,7 @@ class Run:
     Attributes:
       name: What the report calls its folder.
       settings: Its flags, with the model type and image size as resolved.
+      acting: Those of them that could change its model, other than seeds. Runs are compared by these.
       mechanism: The name of what added its noise, if it is private.
       trust: Whom that mechanism must trust, in a sentence, if the result says.
       numbers: Its results by name, such as "test.accuracy" or "attack.online.auc".
@@ -55,6 +59,7 @@ class Run:
     name: str
     command: str
     settings: dict[str, Any]
+    acting: dict[str, Any]
     dataset: str
     population: int | None
     guarantee: Guarantee | None
@@ -140,8 +145,12 @@ def _read_run(path: Path, config: dict[str, Any], found: Found) -> Run:
     metrics = _read_metrics(path, found.problems)
     if found.hides and is_protected(config, result):
         result, metrics = shareable.covered(config, result, metrics)
-    settings = flags_in_effect(config) | {"parts": config.get("parts") or None}
-    settings |= {name: resolved.get(name) for name in ("model_type", "image_size")}
+    settings = flags_in_effect(config)
+    own_parts = frozenset({*config["parts"], *{resolved.get("model_type")} & {FEATURES}})
+    acting = acting_flags(config["command"], settings, own_parts)
+    found_out = {name: resolved.get(name) for name in ("model_type", "image_size")}
+    found_out["parts"] = config["parts"] or None
+    settings, acting = settings | found_out, acting | found_out
     if result.get("rounds") and result["rounds"] < settings["total_rounds"]:
         raise InputError("Unfinished: its result is from before it was extended.")
     privacy, audit = result.get("privacy"), result.get("audit")
@@ -154,6 +163,7 @@ def _read_run(path: Path, config: dict[str, Any], found: Found) -> Run:
         name=found.name_of(path),
         command="fl-train" if config["command"] == "fl-sweep" else str(config["command"]),
         settings=settings,
+        acting={name: x for name, x in acting.items() if name not in _SEEDS},
         dataset=str(resolved.get("dataset") or "unnamed"),
         population=resolved.get("population") and int(resolved["population"]),
         guarantee=privacy and _checked(Guarantee.from_dict(privacy)),

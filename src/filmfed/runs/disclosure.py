@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from filmfed.runs.stored import Stored, flags_in_effect
+from filmfed.runs.stored import Stored, flags_of
 
 HELD_OUT_SPLITS = ("test", "validation")
 # Flags whose values name a place, and with it perhaps a person or an institution.
@@ -43,9 +43,9 @@ def why_uncovered(config: Stored) -> str | None:
 
 
 def shareable_flags(config: Stored) -> dict[str, Any]:
-    """Returns the flags in effect, without those that name a place or a private data set."""
+    """Returns the run's flags, without those that name a place or a private data set."""
     hidden = PLACES if config["data"]["is_public"] else (*PLACES, "dataset_name")
-    return {name: x for name, x in flags_in_effect(config).items() if name not in hidden}
+    return {name: x for name, x in flags_of(config).items() if name not in hidden}
 
 
 def shareable_scores(config: Stored, result: Stored) -> dict[str, Any]:

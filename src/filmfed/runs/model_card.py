@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from filmfed.privacy.guarantee import statement
@@ -12,7 +12,6 @@ from filmfed.runs.release import Release
 
 _WIDTH = 96
 _CLASSES_SHOWN = 20
-_NOT_REPEATED = ("noise_seed", "workers", "threads_per_worker", "total_epsilon")
 _ADAPTATIONS = {
     "head": "the classifier head alone",
     "film": "the head, and the scales and offsets of the normalization layers (FiLM)",
@@ -33,15 +32,20 @@ _SCORES = {
 }
 
 
-def model_card(release: Release) -> str:
-    """Returns Markdown on the data, the model, its scores, its guarantee and how to repeat it."""
+def model_card(release: Release, repeating_flags: Mapping[str, Any] | None) -> str:
+    """Returns Markdown on the data, the model, its scores, its guarantee and how to repeat it.
+
+    Args:
+      release: All that the card may show.
+      repeating_flags: Those of its flags that repeat the run, or None if no command does.
+    """
     sentences = [line.strip() for line in statement(release.full_guarantee).splitlines()]
     sections = {
         "Data": _bullets(_data(release)),
         "Model": _bullets(_model(release)),
         "Scores": _bullets(_scores(release)),
         "Privacy guarantee": _quoted(sentences),
-        "To repeat the run": "\n\n".join(_repeating(release)),
+        "To repeat the run": "\n\n".join(_repeating(release, repeating_flags)),
     }
     body = "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items() if text)
     return f"# Model card\n{body}"
@@ -66,7 +70,7 @@ def _data(release: Release) -> Iterator[str]:
 
 
 def _model(release: Release) -> Iterator[str]:
-    run, flags = release.run, release.run["flags"]
+    run, flags = release.run, release.run["flags"] | release.run["auto"]
     if run["model_type"] == "features":
         yield "Backbone: none, since the data are feature vectors"
     elif release.model.get("has_own_backbone"):
@@ -97,9 +101,11 @@ def _scores(release: Release) -> Iterator[str]:
                 yield f"{split.capitalize()} {words}: {scores[name]:.1%}{noise}"
 
 
-def _repeating(release: Release) -> Iterator[str]:
+def _repeating(release: Release, flags: Mapping[str, Any] | None) -> Iterator[str]:
     run, given = release.run, release.run["flags"]
-    flags = {name: x for name, x in given.items() if name not in _NOT_REPEATED and x is not None}
+    if flags is None:
+        yield "This version of filmfed no longer has the method that made the model."
+        return
     lines = [f"filmfed {_shell_word(run['command'])}"]
     for name, value in flags.items():
         for word in map(_shell_word, _arguments(name, value)):

@@ -12,7 +12,7 @@ from filmfed.runs import stored
 from filmfed.runs.charges import Total
 from filmfed.runs.checkpoints import Arrays, holds_arrays, load_arrays, save_arrays
 from filmfed.runs.disclosure import shareable_flags, shareable_scores, why_uncovered
-from filmfed.runs.migrations.format_2 import migrated_model
+from filmfed.runs.migrations import migrated_model
 
 PRIVACY = "privacy.json"
 _SCORES = ("accuracy", "macro_ap", "f1", "calibration_error", "standard_error")
@@ -106,6 +106,7 @@ def _taken_from_run(folder: Path) -> dict[str, Any]:
     facts["run"] = {
         "command": config["command"],
         "flags": shareable_flags(config),
+        "auto": config["resolved"].get("auto", {}),
         **{name: config["resolved"].get(name) for name in _FACTS},
         "has_own_parts": bool(config.get("parts")),
         "was_extended": bool(config["history"]["extended_from"]),

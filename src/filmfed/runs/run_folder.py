@@ -9,9 +9,9 @@ import platform
 import resource
 import sys
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,10 +23,8 @@ from filmfed.runs import migrations
 from filmfed.runs.checkpoints import Checkpoint, Checkpoints, load_arrays
 from filmfed.runs.disclosure import DataFacts
 from filmfed.runs.ledger import Ledger
-from filmfed.runs.migrations.corrections import corrections
-from filmfed.runs.naming import binding, folder_for_data, folder_of
-from filmfed.runs.permissions import keep_to_owner, own_entries
-from filmfed.runs.settings import RunSettings
+from filmfed.runs.permissions import own_entries
+from filmfed.runs.settings import FolderSettings
 from filmfed.runs.stored import (
     CONFIG,
     LEDGER,
@@ -34,13 +32,10 @@ from filmfed.runs.stored import (
     RESULT,
     WEIGHTS,
     has_results,
-    holds_many_runs,
     read_config,
     read_result,
 )
 from filmfed.versions import version_of
-
-_Settings = TypeVar("_Settings", bound=RunSettings)
 
 EXTENDED = "This run was extended"
 _LIBRARIES = ("tensorflow", "tensorflow-privacy", "dp-accounting", "numpy")
@@ -52,77 +47,55 @@ def peak_rss_mb() -> int:
 
 
 class RunFolder:
-    """Get one from `open_run`.
+    """A locked run folder. Get one from `locked_folder`.
 
     Attributes:
       path: The folder.
-      resolved: What the run worked out from its settings and data when it first began.
+      settings: How often it is written.
       config: `config.json`, as it is stored now. Empty in a new folder.
-      raised: The earlier value of each setting that this command has raised.
+      is_begun: Whether an earlier command wrote more than `config.json`. A run that failed before
+        that may begin anew, on mended data.
+      resolved: What the run worked out from its settings and data when it first began.
+      raised: The earlier value of each flag that this command has raised.
     """
 
     def __init__(
         self,
         path: Path,
         command: str,
-        settings: RunSettings,
+        settings: FolderSettings,
         parts: Mapping[str, str],
-        data: str | None,
+        given_data: str | None,
     ) -> None:
         self.path, self.settings, self._command, self._parts = path, settings, command, dict(parts)
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.ledger = Ledger.open(path / LEDGER)
         self.config = read_config(path) if (path / CONFIG).exists() else {}
-        # A run that failed before its first result may begin anew, on mended data.
-        self._has_results = bool(self.config) and has_results(path)
-        self.resolved: dict[str, Any] = self.config["resolved"] if self._has_results else {}
-        new = {"first_release": False, "extended_from": {}, "given_data": None}
-        self._history: dict[str, Any] = dict(self.config["history"]) if self._has_results else new
-        self._history["given_data"] = data or self._history["given_data"]
+        self.is_begun = bool(self.config) and has_results(path)
+        self.resolved: dict[str, Any] = self.config["resolved"] if self.is_begun else {}
+        self._history = dict(self.config["history"] if self.is_begun else migrations.NEW_HISTORY)
+        self._history["given_data"] = given_data or self._history["given_data"]
+        self._history["working_directory"] = os.getcwd()
         self.raised: dict[str, Any] = {}
 
-    def check_settings(self, may_grow: Collection[str]) -> None:
-        if not self.config:
-            return
-        if self.config["command"] != self._command:
-            raise InputError(
-                f"{self.path} holds a run of `{self.config['command']}`. "
-                "Choose another --output_dir."
-            )
-        # A setting that is newer than the folder had its default there. Where that is not so, the
-        # setting names no folder, and a migration has put its value among the kept ones.
-        now, fields = plain(self.settings.recorded()), dataclasses.fields(self.settings)
-        absent = {x.name: x.default if x.metadata["names_folder"] else now[x.name] for x in fields}
-        then = plain(absent | self.config)
-        raised = {name: then[name] for name in may_grow if _has_grown(then[name], now[name])}
-        differences = [
-            f"--{name} was {then[name]} and is now {now[name]}"
-            for name in binding(self.settings)
-            if then[name] != now[name] and name not in raised
-        ]
-        earlier = self.config.get("parts", {}) if self._has_results else self._parts
-        differences += [
-            f"its {name.replace('_', ' ')} changed"
-            for name in sorted({*earlier, *self._parts})
-            if earlier.get(name) != self._parts.get(name)
-        ]
-        self.refuse(differences)
-        if self._has_results:
-            self.raised = raised
-            lengths = {name: then for name, then in raised.items() if name != "epsilon"}
-            self._history["extended_from"] = lengths | self._history["extended_from"]
-
-    def as_begun(self, settings: _Settings) -> _Settings:
-        """Returns the settings with the values that the run keeps, such as its δ."""
-        kept = self.resolved.get("kept", {})
-        return dataclasses.replace(settings, **{x: kept[x] for x in kept if hasattr(settings, x)})
+    def go_on(self, raised: Mapping[str, Any], former_defaults: Mapping[str, Any]) -> None:
+        """Notes what a command that resumes the run has raised, and the defaults that it keeps."""
+        self.raised = dict(raised)
+        lengths = {name: earlier for name, earlier in raised.items() if name != "epsilon"}
+        self._history["extended_from"] = lengths | self._history["extended_from"]
+        self._history["former_defaults"] = dict(former_defaults)
 
     def next_config(
-        self, data: DataFacts, fixed: Mapping[str, Any] | None = None, **more: Any
+        self,
+        flags: Mapping[str, Any],
+        data: DataFacts,
+        fixed: Mapping[str, Any] | None = None,
+        **more: Any,
     ) -> dict[str, Any]:
         """Returns the `config.json` with which the run would go on. Nothing is written.
 
         Args:
+          flags: All of the run's flags.
           data: What is known of the run's data.
           fixed: Facts, as of the data, that must not have changed.
           **more: What else the run has worked out. Its first values are the ones that stay.
@@ -134,7 +107,7 @@ class RunFolder:
         config = {
             "format_version": migrations.FORMAT_VERSION,
             "command": self._command,
-            **self.settings.recorded(),
+            **flags,
             "parts": self._parts,
             "resolved": {**facts, **more, **self.resolved},
             "data": dataclasses.asdict(data),
@@ -142,15 +115,14 @@ class RunFolder:
             "history": self._history,
             "versions": versions | {name: version_of(name) for name in _LIBRARIES},
         }
-        # Each run of a sweep may refuse to be extended, and the old command must then still work.
-        return dict(plain(config | self.raised if holds_many_runs(config) else config))
+        return dict(plain(config))
 
     def begin(self, config: dict[str, Any]) -> None:
         """Writes `config.json`, from `next_config`."""
         write_atomically(self.path / CONFIG, to_json(config))
         self.config, self.resolved = config, config["resolved"]
-        if corrections(config, None):
-            found = corrections(config, (self.result() or {}).get("privacy"))
+        if migrations.corrections(config, None):
+            found = migrations.corrections(config, (self.result() or {}).get("privacy"))
             log.warning("%s: %s", self.path, "\n  ".join(found))
 
     def refuse(self, differences: list[str]) -> None:
@@ -201,7 +173,7 @@ class RunFolder:
             self.checkpoints.forget_secrets()
             found = found and dataclasses.replace(found, secrets={})
             self.ledger.restart_at(step)
-        return found
+        return found and migrations.migrated_checkpoint(found, self.config)
 
     def restart_lost_noise(self, steps: int) -> None:
         """Correlated noise cannot go on without its state. It starts anew, and both are charged."""
@@ -262,26 +234,23 @@ class RunFolder:
         ]
 
 
-def _has_grown(then: Any, now: Any) -> bool:
-    return all(isinstance(x, int | float) for x in (then, now)) and now > then
-
-
 @contextlib.contextmanager
-def open_run(
-    settings: RunSettings,
+def locked_folder(
+    path: Path,
     command: str,
-    may_grow: Collection[str] = (),
-    parts: Mapping[str, str] | None = None,
-    *,
-    data: str | None = None,
+    settings: FolderSettings,
+    parts: Mapping[str, str],
+    given_data: str | None,
 ) -> Iterator[RunFolder]:
-    """Locks the folder, and refuses other settings or `parts` than those it began with.
+    """Makes or opens a run's folder, and keeps other processes out of it.
 
-    `data` is a digest of data in memory, of which a default folder's name says nothing.
+    Args:
+      path: The folder. If it is new and the run is refused, it is removed again.
+      command: The command that runs there.
+      settings: How often the folder is written.
+      parts: The fingerprint of each of the user's own parts.
+      given_data: A digest of data in memory, by which a default folder is found again.
     """
-    path = folder_of(settings, command, parts)
-    if data:
-        path = folder_for_data(path, data)
     created = [folder for folder in (path, *path.parents) if not folder.exists()]
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -294,11 +263,8 @@ def open_run(
         for folder in (path, path / "checkpoints"):
             for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
-        run = RunFolder(path, command, settings, parts or {}, data)
-        run.check_settings(may_grow)
-        keep_to_owner(path)
         try:
-            yield run
+            yield RunFolder(path, command, settings, parts, given_data)
         finally:
             if created and os.listdir(path) == [".lock"]:  # Refused before it began.
                 (path / ".lock").unlink()

@@ -6,15 +6,15 @@ from filmfed.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunSettings(Settings):
+class FolderSettings(Settings):
     """Run"""
 
     output_dir: str | None = setting(
         None,
-        "The run folder. The same command again resumes it. Default: runs/COMMAND-HASH.",
+        "The run folder. The same command again resumes it, as does `resume`. Default: "
+        "runs/COMMAND-HASH.",
         may_change=True,
     )
-    seed: int = setting(0, "For splits, shuffling and initial weights. Not for noise.", at_least=0)
     seconds_per_checkpoint: float = setting(
         15.0, "Least time between checkpoints.", at_least=0, may_change=True
     )

@@ -42,12 +42,18 @@ def _read_versioned(path: Path) -> dict[str, Any]:
     return stored
 
 
+def flags_of(config: Stored) -> dict[str, Any]:
+    """Returns the flags in `config.json`, with any values that this version no longer takes."""
+    flags = {name: x for name, x in config.items() if name not in (*_NOT_FLAGS, "versions")}
+    return flags | config["history"]["retired_flags"]
+
+
 def flags_in_effect(config: Stored) -> dict[str, Any]:
     """Returns the flags in `config.json`, with the run's δ and what `auto` chose."""
-    flags = {name: x for name, x in config.items() if name not in (*_NOT_FLAGS, "versions")}
-    # --epsilon may have been raised since. The kept one only sets the noise.
-    kept = {name: x for name, x in config["resolved"].get("kept", {}).items() if name != "epsilon"}
-    return flags | kept | config["resolved"].get("auto", {})
+    flags, resolved = flags_of(config), config["resolved"]
+    if "kept" in resolved:  # Its ε only sets the noise, and --epsilon may have been raised since.
+        flags["delta"] = resolved["kept"]["delta"]
+    return flags | resolved.get("auto", {})
 
 
 def holds_many_runs(config: Stored) -> bool:

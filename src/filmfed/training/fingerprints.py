@@ -65,18 +65,18 @@ class _Walk:
             return list(value.items())
         if isinstance(value, types.CodeType):
             return [value.co_code, value.co_consts, value.co_names]
-        if isinstance(value, types.FunctionType):
-            return self._of_function(value)
         if isinstance(value, type):
             return self._of_class(value)
+        if isinstance(own := getattr(value, "fingerprint", None), str):
+            return [own]
+        if isinstance(value, types.FunctionType):
+            return self._of_function(value)
         if isinstance(value, functools.partial):
             return [value.func, value.args, value.keywords]
         if isinstance(value, types.MethodType):
             return [value.__func__, value.__self__]
         if isinstance(value, property):
             return [value.fget]
-        if isinstance(own := getattr(value, "fingerprint", None), str):
-            return [own]
         return [type(value), *_state_of(value)]
 
     def _of_function(self, function: types.FunctionType) -> list[Any]:

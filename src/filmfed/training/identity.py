@@ -1,9 +1,10 @@
-"""What a resumed run must find unchanged in its data, wherever the files now lie."""
+"""What a run records of its data and its backbone, and must find unchanged when it resumes."""
 
 import dataclasses
 import os
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,10 +13,14 @@ from filmfed.imagesets.compact import label_pairs
 from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.settings import DataSettings
 from filmfed.imagesets.storage.content_hashes import content_hashes
+from filmfed.privacy.plan import Draw
+from filmfed.privacy.public_facts import PublicFacts
+from filmfed.runs import migrations
 from filmfed.runs.disclosure import DataFacts
-from filmfed.runs.settings import RunSettings
 
-_Config = TypeVar("_Config", bound=DataSettings)
+if TYPE_CHECKING:
+    from filmfed.training.task import Task
+
 # Run folders store these digests. To change one, give it a new name: a folder accepts a fact that
 # it lacks, and keeps it from then on.
 _SPLITS = {"train": "training", "validation": "validation", "test": "test"}
@@ -37,6 +42,63 @@ def data_identity(dataset: Dataset) -> dict[str, Any]:
     return facts
 
 
+def identity_of(
+    task: "Task", train: Split, validation: Split | None = None, test: Split | None = None
+) -> dict[str, Any]:
+    """Returns what a resumed run on these splits must find unchanged, wherever its files lie."""
+    used = dataclasses.replace(task.dataset, train=train, validation=validation, test=test)
+    extractor = task.asked_extractor
+    is_portable = extractor is not None and extractor.weights_fingerprint
+    return {
+        **data_identity(used),
+        **migrations.former_digests(train),
+        "backbone": extractor.fingerprint if extractor and is_portable else None,
+    }
+
+
+def description_of(task: "Task", data: DataSettings) -> dict[str, Any]:
+    """Returns what else `config.json` records of a run's data and its backbone."""
+    path = task.spec.backbone.restore_model_path
+    if path and os.path.exists(os.path.expanduser(path)):
+        path = str(Path(path).expanduser().absolute())
+    return {
+        "backbone_path": path,
+        "model_type": task.extractor.model_type if task.extractor else "features",
+        "image_size": task.extractor.image_size if task.extractor else None,
+        "dataset": data.dataset_name or Path(data.data_path or "own data").stem,
+        "class_names": task.dataset.class_names,
+        "multi_label": task.dataset.multi_label,
+    }
+
+
+def draw_from(dataset: Dataset, resolved: Mapping[str, Any]) -> Draw:
+    """Returns how a draw of this data's records is accounted, in a run that has resolved this."""
+    if migrations.has_former_draw(resolved):
+        return Draw.NONE
+    return Draw.FROM_PUBLIC_DATA if dataset.is_public else Draw.FROM_PRIVATE_DATA
+
+
+def public_facts(
+    dataset: Dataset, population: int, draws: Sequence[str], *, turns_by_id: bool = False
+) -> PublicFacts:
+    """Returns what a guarantee takes to be public.
+
+    Args:
+      dataset: The run's data.
+      population: The number of its training records.
+      draws: The draws that the run made and that ε does not cover, after any of the reader.
+      turns_by_id: Whether a record's place in the population sets when it takes part.
+    """
+    return PublicFacts(
+        population=population,
+        class_names=tuple(dataset.class_names),
+        task="multi_label" if dataset.multi_label else "single_label",
+        pixel_max=dataset.train.source.pixel_max,
+        draws=(*dataset.draws, *draws),
+        turns_by_id=turns_by_id,
+    )
+
+
 def data_facts(
     settings: DataSettings, dataset: Dataset, held_out: Mapping[str, object]
 ) -> DataFacts:
@@ -56,24 +118,6 @@ def data_facts(
         keys.append(os.path.realpath(os.path.expanduser(settings.data_path)))
     splits = tuple(split for split, is_held_out in held_out.items() if is_held_out)
     return DataFacts(is_public=dataset.is_public, keys=tuple(keys), held_out=splits)
-
-
-def named_data(settings: DataSettings) -> DataFacts:
-    """Returns what the settings alone say of the data, for a sweep. Each of its runs knows more."""
-    is_named = bool(settings.dataset_name) and "/" not in str(settings.dataset_name)
-    return DataFacts(is_public=settings.benchmark or (is_named and not settings.data_path), keys=())
-
-
-def given_data(settings: RunSettings, dataset: Dataset | None) -> str | None:
-    """For `open_run`: a digest of data in memory, if the run's folder is left to the default."""
-    return digest(data_identity(dataset)) if dataset and not settings.output_dir else None
-
-
-def with_earlier_task(config: _Config, resolved: Mapping[str, Any]) -> _Config:
-    """Keeps a resumed run multi-label. The first release took one-hot rows to be so."""
-    if resolved.get("multi_label") and not config.task:
-        return dataclasses.replace(config, task="multi_label")
-    return config
 
 
 def examples_digest(split: Split) -> str:

@@ -1,4 +1,4 @@
-"""The life of a training run, the same in both engines: charge, train, state ε, release."""
+"""The course of a training run, the same in both engines: charge, train, state ε, release."""
 
 import abc
 import dataclasses
@@ -9,6 +9,10 @@ from typing import Any
 
 from filmfed.console import log
 from filmfed.files import write_atomically
+from filmfed.imagesets.dataset import Split
+from filmfed.models.classifier import Model
+from filmfed.models.metrics import record_scores
+from filmfed.models.saving.trained import stored_model
 from filmfed.privacy.guarantee import NOT_PRIVATE, Guarantee
 from filmfed.privacy.odometer import Odometer
 from filmfed.privacy.plan import Plan
@@ -22,62 +26,74 @@ from filmfed.runs.model_card import model_card
 from filmfed.runs.noised_scores import RecordScores, noised_scores
 from filmfed.runs.release import Release, why_no_release
 from filmfed.runs.run_folder import RunFolder
+from filmfed.spec.request import Request
+from filmfed.spec.stored import repeating_flags
 from filmfed.training import spending
+from filmfed.training.identity import description_of, identity_of
 from filmfed.training.loop import Row
+from filmfed.training.task import Task, save_model
 
 
 class Training(abc.ABC):
-    """An engine's part in a run. Making one checks the settings, and trains nothing.
+    """An engine's part in a run. Making one trains nothing.
 
     Attributes:
       unit: "round" or "step".
       steps: How many of those the run has.
-      plan: None for a run that neither clips nor adds noise.
-      data: What is known of its data.
+      task: The model and its data.
+      splits: "train", and any "validation" and "test", as the run uses them.
+      data: What is known of the data.
+      population: The number of training users or examples.
       milestones: How often in the run ε so far is priced.
     """
 
     unit: str
     steps: int
-    plan: Plan | None
+    task: Task
+    splits: dict[str, Split]
     data: DataFacts
+    population: int
     milestones: int = 10
 
+    @property
     @abc.abstractmethod
-    def fixed_facts(self) -> dict[str, Any]:
-        """What a resumed run must find unchanged."""
-
-    @abc.abstractmethod
-    def description(self) -> dict[str, Any]:
-        """What else `config.json` records of the data and the model."""
+    def plan(self) -> Plan | None:
+        """The run's noise and sampling. None if it neither clips nor adds noise."""
 
     @abc.abstractmethod
     def train(
         self, run: RunFolder, secret: Secret, epsilon_after: Callable[[int], Row]
-    ) -> list[Row]:
-        """Carries the run to its end. Each row of metrics gets `epsilon_after` its step."""
+    ) -> tuple[Model, list[Row]]:
+        """Carries the run to its end.
+
+        Args:
+          run: Where checkpoints are read and written.
+          secret: The source of noise and sampling.
+          epsilon_after: From the number of finished steps to further entries of that step's row.
+
+        Returns:
+          The trained model, and a row of metrics for each step.
+        """
 
     @abc.abstractmethod
     def guarantee(self, segments: Sequence[int]) -> Guarantee | None:
-        """Of the ledger's segments of steps."""
+        """Returns the guarantee of the ledger's segments of steps, or None if there is no noise."""
 
     @abc.abstractmethod
-    def save_model(self, folder: Path) -> None: ...
+    def result(self, model: Model, rows: list[Row]) -> dict[str, Any]:
+        """Returns the entries of `result.json`, other than the guarantee and the length."""
 
-    @abc.abstractmethod
-    def result(self, rows: list[Row]) -> dict[str, Any]:
-        """The entries of `result.json` other than the guarantee and the length."""
-
-    @abc.abstractmethod
-    def record_scores(self, folder: Path) -> dict[str, RecordScores]:
-        """Scores the folder's model on each record of each split in `data.held_out`."""
+    @functools.cached_property
+    def fixed_facts(self) -> dict[str, Any]:
+        """What a resumed run must find unchanged."""
+        return identity_of(self.task, **self.splits)
 
     def rescored(self, folder: Path, result: dict[str, Any]) -> dict[str, Any]:
         """Returns a finished run's result, with any further scores that the settings ask for."""
         return result
 
     def charged(self, segments: Sequence[int]) -> Plan | None:
-        """The plan under which those segments are priced."""
+        """Returns the plan under which those segments are priced."""
         return self.plan
 
     @property
@@ -91,56 +107,84 @@ class Training(abc.ABC):
         # Under a draw, one record can change both the training and the scored records.
         return precision if guarantee.file_epsilon is None else precision / 4
 
-
-def next_config(run: RunFolder, training: Training) -> dict[str, Any]:
-    """Returns the `config.json` that the run would have. It refuses data that has changed."""
-    plan, epsilon = training.plan, run.settings.recorded()["epsilon"]
-    facts = training.fixed_facts()
-    data = dataclasses.replace(
-        training.data, keys=(*training.data.keys, facts["training_examples"])
-    )
-    return run.next_config(
-        data,
-        facts,
-        noise_multiplier=plan and plan.hypothetical().noise_multiplier,
-        mechanism=plan and plan.describe(),
-        kept={"epsilon": epsilon, "delta": plan.delta} if plan else {},
-        **training.description(),
-    )
+    def scores_by_record(self, model: Model, split: Split) -> RecordScores:
+        """Returns a model's score on each user of a split, or each example if it has no rounds."""
+        logits = self.task.predictor(model.classifier).logits(
+            model.weights, self.task.inputs(split)
+        )
+        return record_scores(logits, split.labels, split.clients if self.unit == "round" else None)
 
 
-def planned_guarantee(run: RunFolder, training: Training) -> tuple[Guarantee | None, int]:
+def next_config(
+    run: RunFolder, request: Request, training: Training, *, has_plan: bool = True
+) -> dict[str, Any]:
+    """Returns the `config.json` that the run would have. It refuses data that has changed.
+
+    Without `has_plan` it leaves out the noise, which a search outside ε is still to settle.
+    """
+    facts, search = training.fixed_facts, request.spec.search
+    found = description_of(training.task, request.spec.data) | {"population": training.population}
+    if request.chosen:
+        found["auto"] = request.chosen
+    if search and not search.is_charged:
+        found["uncovered"] = "its settings were tuned outside ε"
+    if has_plan and (plan := training.plan):
+        found |= {
+            "noise_multiplier": plan.hypothetical().noise_multiplier,
+            "mechanism": plan.describe(),
+            "kept": {"epsilon": request.config.value_of("epsilon"), "delta": plan.delta},
+        }
+    keys = (*training.data.keys, facts["training_examples"])
+    data = dataclasses.replace(training.data, keys=keys)
+    return run.next_config(request.recorded(), data, facts, **found)
+
+
+def planned_guarantee(
+    run: RunFolder, request: Request, training: Training
+) -> tuple[Guarantee | None, int]:
     """Returns what the run will state when it ends, and the number of its next segment of steps.
 
     It refuses a run that would pass --epsilon.
     """
     segments = run.planned_segments(training.steps, is_correlated=training.is_correlated)
-    planned = training.guarantee(segments)
-    spending.check_epsilon(run, planned, has_restarted=len(segments) > 1)
+    planned = _guarantee(request, training, segments)
+    spending.check_epsilon(run, request, planned, has_restarted=len(segments) > 1)
     return planned, len(segments) - 1
 
 
-def run_to_end(run: RunFolder, training: Training) -> Result:
+def run_to_end(run: RunFolder, request: Request, training: Training) -> Result:
     """Begins, resumes or rebuilds the run, and returns what `result.json` holds."""
     if not (training.plan and training.plan.noise_multiplier):
         log.warning(NOT_PRIVATE)
-    config, earlier, length = next_config(run, training), run.result(), f"{training.unit}s"
+    config, earlier, length = next_config(run, request, training), run.result(), f"{training.unit}s"
     has_model = earlier is not None and run.has_whole_model()
     if earlier and has_model and earlier[length] == training.steps:
         log.info("The run in %s is already finished.", run.path)
-        guarantee = earlier["privacy"] and Guarantee.from_dict(earlier["privacy"])
-        spending.check_epsilon_is_kept(run)
-        with spending.charged(run, config, guarantee, is_finished=True) as total:
+        if earlier.get("stopped_after"):
+            log.info("A callback stopped it after round %d.", earlier["stopped_after"])
+        guarantee = Guarantee.from_dict(earlier["privacy"]) if earlier["privacy"] else None
+        spending.check_epsilon_is_kept(run, request)
+        with spending.charged(run, request, config, guarantee, is_finished=True) as total:
             result = training.rescored(run.path, earlier)
-            return _finish(run, training, result | {"account": total()})
+            return _finish(run, request, training, result | {"account": total()})
 
-    planned, segment = planned_guarantee(run, training)
+    planned, segment = planned_guarantee(run, request, training)
     superseded = Release.read(run.path) if has_model else None
-    with spending.charged(run, config, planned) as total:
+    with spending.charged(run, request, config, planned) as total:
         if earlier and superseded:
             _keep(run, superseded, f"{earlier[length]}-{length}")
-        result = _train(run, training, segment)
-        return _finish(run, training, result | {"account": total()})
+        result = _train(run, request, training, segment)
+        return _finish(run, request, training, result | {"account": total()})
+
+
+def _guarantee(request: Request, training: Training, segments: Sequence[int]) -> Guarantee | None:
+    if not (guarantee := training.guarantee(segments)):
+        return None
+    return dataclasses.replace(guarantee, noise_seeded=request.execution.noise_seed is not None)
+
+
+def _card(release: Release) -> str:
+    return model_card(release, repeating_flags(release))
 
 
 def _keep(run: RunFolder, release: Release, name: str) -> None:
@@ -148,38 +192,41 @@ def _keep(run: RunFolder, release: Release, name: str) -> None:
     folder = run.path / stored.EARLIER / name
     if not (folder / stored.WEIGHTS).exists():
         folder.parent.mkdir(mode=0o700, exist_ok=True)
-        release.write(folder, model_card(release), shared=False)
+        release.write(folder, _card(release), shared=False)
         log.info("The model so far is kept in %s", folder)
 
 
-def _train(run: RunFolder, training: Training, segment: int) -> dict[str, Any]:
+def _train(run: RunFolder, request: Request, training: Training, segment: int) -> dict[str, Any]:
     if training.is_correlated:
         run.restart_lost_noise(training.steps)
-    secret = spending.secret_of(run, training.plan, training.fixed_facts(), segment)
-    rows = training.train(run, secret, _EpsilonSoFar(run, training))
-    guarantee = training.guarantee(run.ledger.segments(training.steps))
-    result = training.result(rows)
-    training.save_model(run.path)
+    secret = spending.secret_of(run, request, training.plan, training.fixed_facts, segment)
+    model, rows = training.train(run, secret, _EpsilonSoFar(run, training))
+    guarantee = _guarantee(request, training, run.ledger.segments(training.steps))
+    result = training.result(model, rows)
+    save_model(run.path, training.task, model, request.spec.data.pixel_max)
     plot_learning_curve(run.path / "learning_curve.png", rows, training.unit)
     return result | {
-        "privacy": guarantee and guarantee.to_dict(),
+        "privacy": guarantee.to_dict() if guarantee else None,
         f"{training.unit}s": training.steps,
     }
 
 
-def _finish(run: RunFolder, training: Training, result: dict[str, Any]) -> Result:
+def _finish(run: RunFolder, request: Request, training: Training, result: dict[str, Any]) -> Result:
     """Writes the result, and then all that is made from it. It is safe to repeat."""
-    guarantee = result["privacy"] and Guarantee.from_dict(result["privacy"])
-    if training.data.held_out and is_protected(run.config, result):
-        result["noised_scores"] = noised_scores(
-            run.path,
-            functools.partial(training.record_scores, run.path),
-            training.score_precision(guarantee),
-            spending.secret_of(run, training.plan, training.fixed_facts(), None),
-        )
+
+    def held_out_scores() -> dict[str, RecordScores]:
+        model = stored_model(run.path, training.task.classifier)
+        splits = {name: training.splits[name] for name in training.data.held_out}
+        return {name: training.scores_by_record(model, split) for name, split in splits.items()}
+
+    guarantee = Guarantee.from_dict(result["privacy"]) if result["privacy"] else None
+    if guarantee and training.data.held_out and is_protected(run.config, result):
+        secret = spending.secret_of(run, request, training.plan, training.fixed_facts, None)
+        precision = training.score_precision(guarantee)
+        result["noised_scores"] = noised_scores(run.path, held_out_scores, precision, secret)
     result = run.finish(result)
     release = Release.read(run.path)
-    card = model_card(release)
+    card = _card(release)
     write_atomically(run.path / stored.MODEL_CARD, card)
     if not why_no_release(run.config, result):
         release.write(run.path / stored.RELEASE, card, shared=True)

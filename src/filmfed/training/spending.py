@@ -13,21 +13,21 @@ from filmfed.privacy.plan import Plan
 from filmfed.privacy.secret import Secret
 from filmfed.runs.account import Account
 from filmfed.runs.charges import Charge
-from filmfed.runs.naming import binding
 from filmfed.runs.run_folder import RunFolder
-from filmfed.runs.stored import flags_in_effect, has_results
+from filmfed.runs.stored import has_results
+from filmfed.spec.request import Request
 
-# The plan stands for these in the key of the noise, so an extended run draws as an unbroken one.
-_PLANNED = ("total_rounds", "epochs", "epsilon")
-_OF_SCORES = ("test_", "validation_", "evaluator", "metrics", "callback")
+_OF_SCORES = ("test_", "validation_", "evaluator", "metrics")
 
 
-def check_epsilon(run: RunFolder, planned: Guarantee | None, *, has_restarted: bool) -> None:
+def check_epsilon(
+    run: RunFolder, request: Request, planned: Guarantee | None, *, has_restarted: bool
+) -> None:
     """Refuses a run that would spend more than --epsilon, or that has no need of a raised one."""
-    cap = run.settings.recorded()["epsilon"]
+    cap = request.config.value_of("epsilon")
     spent = (planned.hypothetical or planned).epsilon if planned else 0.0
     if spent <= run.raised.get("epsilon", -1):
-        check_epsilon_is_kept(run)
+        check_epsilon_is_kept(run, request)
     if not (cap and run.resolved and spent > cap):
         return
     cause = "with the noise that it began with"
@@ -40,22 +40,23 @@ def check_epsilon(run: RunFolder, planned: Guarantee | None, *, has_restarted: b
     )
 
 
-def check_epsilon_is_kept(run: RunFolder) -> None:
-    """A larger --epsilon lets a run go further. It never gives that run less noise."""
+def check_epsilon_is_kept(run: RunFolder, request: Request) -> None:
+    """Refuses a raised --epsilon. It can let a run go further, but never gives it less noise."""
     if "epsilon" in run.raised:
-        now = run.settings.recorded()["epsilon"]
+        now = request.config.value_of("epsilon")
         run.refuse([f"--epsilon was {run.raised['epsilon']} and is now {now}"])
 
 
-def account_of(run: RunFolder, config: Mapping[str, Any]) -> Account:
+def account_of(run: RunFolder, request: Request, config: Mapping[str, Any]) -> Account:
     """Returns the account of a run with this `config.json`."""
-    cap = getattr(run.settings, "total_epsilon", None)
+    cap = request.execution.total_epsilon
     return Account(run.path, is_public=config["data"]["is_public"], cap=cap)
 
 
 @contextlib.contextmanager
 def charged(
     run: RunFolder,
+    request: Request,
     config: dict[str, Any],
     guarantee: Guarantee | None,
     *,
@@ -65,6 +66,7 @@ def charged(
 
     Args:
       run: Its folder.
+      request: It has the cap.
       config: Its next `config.json`.
       guarantee: Of all that it will have released when it ends.
       is_finished: Whether it has ended already, and so spends no more.
@@ -72,7 +74,8 @@ def charged(
     Yields:
       A function that returns the account's total, as `result.json` holds it.
     """
-    account, charge = account_of(run, config), Charge.of(run.path.resolve(), config, guarantee)
+    account = account_of(run, request, config)
+    charge = Charge.of(run.path.resolve(), config, guarantee)
     charge = dataclasses.replace(charge, is_finished=is_finished)
     if not is_finished:
         charge = account.told_apart(charge, is_begun=bool(run.resolved))
@@ -92,7 +95,11 @@ def charged(
 
 
 def secret_of(
-    run: RunFolder, plan: Plan | None, facts: Mapping[str, Any], segment: int | None
+    run: RunFolder,
+    request: Request,
+    plan: Plan | None,
+    facts: Mapping[str, Any],
+    segment: int | None,
 ) -> Secret:
     """Returns the source of a run's noise and sampling.
 
@@ -101,18 +108,17 @@ def secret_of(
 
     Args:
       run: It has begun.
+      request: Its flags.
       plan: Without noise, runs with the same seeds share their cohorts, and compare more fairly.
       facts: The digests of its data and its backbone.
       segment: The number of its unbroken run of steps. None for the noise on its scores.
     """
-    secret = Secret(getattr(run.settings, "noise_seed", None))
+    secret = Secret(request.execution.noise_seed)
     if not (plan and plan.noise_multiplier):
         return secret
-    flags = flags_in_effect(run.config)
-    settings = {name: flags[name] for name in binding(run.settings) if name not in _PLANNED}
     inputs = {
         name: value
         for name, value in {**facts, **run.config["parts"]}.items()
         if segment is None or not name.startswith(_OF_SCORES)
     }
-    return secret.branch(digest(settings, inputs), plan.noise_key(), str(segment))
+    return secret.branch(digest(request.noise_key(), inputs), plan.noise_key(), str(segment))

@@ -2,50 +2,63 @@
 
 import dataclasses
 import functools
-import os
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from filmfed.console import log
 from filmfed.devices.feeds.inputs import ImageInputs, Inputs, VectorInputs
+from filmfed.devices.gpus import request_determinism
 from filmfed.devices.placement import Placement
 from filmfed.errors import InputError
-from filmfed.files import digest
 from filmfed.imagesets.dataset import Dataset, Images, Split, Vectors
-from filmfed.imagesets.overlap import refuse_overlap, sketch
-from filmfed.imagesets.settings import DataSettings
+from filmfed.imagesets.overlap import refuse_overlap
 from filmfed.models.adaptation import Adaptation
 from filmfed.models.adaptations.all import All
 from filmfed.models.adaptations.head import Head
 from filmfed.models.backbones.backbone import load_extractor, pretraining_info
 from filmfed.models.backbones.precision import why_not_bfloat16
-from filmfed.models.catalog import ModelSettings, is_built_in
-from filmfed.models.classifier import Classifier
+from filmfed.models.catalog import is_built_in
+from filmfed.models.classifier import Classifier, Model
 from filmfed.models.extractor import Extractor
 from filmfed.models.feature_cache import CacheFiller
 from filmfed.models.loss import check_loss
 from filmfed.models.own.checks import check_network, check_whole_model, made_up_step
 from filmfed.models.parts import ModelParts
+from filmfed.models.prediction import Predictor
 from filmfed.models.purity import blamed_on
-from filmfed.training.identity import data_identity
+from filmfed.models.saving.trained import save_trained
+from filmfed.spec.run import Execution, ModelSpec
+
+
+def placement_of(execution: Execution) -> Placement:
+    """Returns the devices that a run uses. With a noise seed, a GPU computes deterministically."""
+    if execution.noise_seed is not None:
+        request_determinism()
+    return Placement.detect(execution.devices)
 
 
 class Task:
     """Loads the backbone, and gives each split the inputs that the classifier reads.
 
-    A user's own `parts` are tried on made-up data here, and refused if they break their contracts.
+    Args:
+      spec: The network.
+      dataset: The data that it is trained on.
+      execution: The devices and the batch sizes.
+      seed: For weights that are drawn at random.
+      private: Whether to refuse a backbone that was pretrained on some of this data.
+      placement: In place of the devices that are found.
+      parts: The user's own. They are tried on made-up data, and refused if they break a contract.
 
     Attributes:
       extractor: None when the data is feature vectors.
-      classifier: With a linear head. It reads cached features wherever it can.
+      asked_extractor: The same, but in bfloat16 if that was asked for and then given up.
+      classifier: The model, with a linear head. It reads cached features wherever it can.
     """
 
     def __init__(
         self,
-        settings: ModelSettings,
+        spec: ModelSpec,
         dataset: Dataset,
+        execution: Execution,
         *,
         seed: int = 0,
         private: bool = True,
@@ -53,18 +66,18 @@ class Task:
         parts: ModelParts | None = None,
     ) -> None:
         self.parts = parts or ModelParts()
-        self.settings, self.dataset, self.seed = settings, dataset, seed
-        self.placement = placement or Placement.detect(settings)
+        self.spec, self.dataset, self.execution, self.seed = spec, dataset, execution, seed
+        self.placement = placement or placement_of(execution)
         source = dataset.train.source
         if not dataset.multi_label and dataset.num_classes < 2:
             raise InputError("The data has only one class. A classifier needs two or more.")
         self.extractor: Extractor | None = self.parts.model or self.parts.backbone
-        self._as_asked = self.extractor  # It names the run, even if bfloat16 is then given up.
+        self.asked_extractor = self.extractor
         adaptation = self._adaptation()
         if isinstance(source, Vectors):
             if self.extractor:
                 raise InputError("Your model takes images, but the data is feature vectors.")
-            if adaptation.adapts_backbone or settings.augment:
+            if adaptation.adapts_backbone or spec.augment:
                 raise InputError("On feature vectors, use --adaptation=head and no --augment.")
             feature_shape: tuple[int, ...] = (source.width,)
         else:
@@ -85,15 +98,13 @@ class Task:
             self.placement = self.placement.able_to_run(
                 "Your model or its loss", classifier.gradients, *made_up_step(classifier)
             )
-        self._views = settings.cached_views if settings.augment else 0
-        fresh_views = settings.augment and not self._views
-        reads_images = adaptation.adapts_backbone or fresh_views
+        reads_images = adaptation.adapts_backbone or (spec.augment and not spec.cached_views)
         self.classifier = (
             classifier if reads_images else dataclasses.replace(classifier, extractor=None)
         )
 
     def _adaptation(self) -> Adaptation:
-        chosen = self.parts.adaptation or self.settings.chosen_adaptation()
+        chosen = self.parts.adaptation or self.spec.adaptation
         if not self.extractor or not self.extractor.chooses_weights:
             return chosen
         if self.parts.adaptation or chosen.adds_weights:
@@ -107,11 +118,12 @@ class Task:
         return All() if has_weights and (self.parts.model or chosen.adapts_backbone) else Head()
 
     def _load_extractor(self, private: bool) -> Extractor:
-        settings, train = self.settings, self.dataset.train
-        mixed = settings.mixed_precision and self.placement.xla
-        if settings.mixed_precision and not mixed:
+        settings, train = self.spec.backbone, self.dataset.train
+        mixed = self.spec.mixed_precision and self.placement.xla
+        if self.spec.mixed_precision and not mixed:
             log.warning("--mixed_precision is for compiled steps. This run stays in float32.")
-        extractor = self._as_asked = load_extractor(settings, seed=self.seed, mixed_precision=mixed)
+        extractor = load_extractor(settings, seed=self.seed, mixed_precision=mixed)
+        self.asked_extractor = extractor
         if mixed:
             exact = load_extractor(settings, seed=self.seed)
             if reason := why_not_bfloat16(extractor, exact, self.placement):
@@ -123,7 +135,7 @@ class Task:
         return extractor
 
     def _check_parts(self, classifier: Classifier) -> None:
-        parts, asked = self.parts, self.settings.image_size
+        parts, asked = self.parts, self.spec.backbone.image_size
         if parts.loss is not None:
             check_loss(parts.loss, classifier.num_classes, classifier.multi_label)
         if (own := parts.model or parts.backbone) and asked not in (None, own.image_size):
@@ -138,15 +150,15 @@ class Task:
             check_network(classifier, f"The {' with the '.join(names)}")
 
     def inputs(self, split: Split, *, training: bool = False) -> Inputs:
-        """Only training inputs are augmented."""
+        """Returns what the classifier reads of a split. Only training inputs are augmented."""
         extractor, source = self.classifier.extractor, split.source
         if extractor and isinstance(source, Images):
-            augment = training and self.settings.augment
+            augment = training and self.spec.augment
             return ImageInputs(split, source, extractor.image_size, augment)
-        return self.features(split, self._views if training else 0)
+        return self.features(split, self.spec.cached_views if training else 0)
 
     def features(self, split: Split, views: int = 0) -> Inputs:
-        """Of the frozen backbone, whatever the adaptation. Fills the cache if need be."""
+        """Returns the frozen backbone's features of so many views, and fills the cache first."""
         if isinstance(split.source, Vectors):
             return VectorInputs(split, split.source)
         assert isinstance(split.source, Images)
@@ -155,33 +167,20 @@ class Task:
     @functools.cached_property
     def _filler(self) -> CacheFiller:
         assert self.extractor
-        return CacheFiller(self.extractor, self.placement, self.settings.physical_batch_size)
+        return CacheFiller(self.extractor, self.placement, self.execution.physical_batch_size)
 
-    def description(self, data: DataSettings) -> dict[str, Any]:
-        """For `RunFolder.next_config`."""
-        path = self.settings.restore_model_path
-        if path and os.path.exists(os.path.expanduser(path)):
-            path = str(Path(path).expanduser().absolute())
-        return {
-            "backbone_path": path,
-            "model_type": self.extractor.model_type if self.extractor else "features",
-            "image_size": self.extractor.image_size if self.extractor else None,
-            "dataset": data.dataset_name or Path(data.data_path or "own data").stem,
-            "class_names": self.dataset.class_names,
-            "multi_label": self.dataset.multi_label,
-        }
+    def predictor(self, classifier: Classifier) -> Predictor:
+        """Returns what runs a classifier over this task's inputs, to score it."""
+        return Predictor(classifier, self.placement, self.execution.eval_batch_size)
 
-    def identity(
-        self, train: Split, validation: Split | None = None, test: Split | None = None
-    ) -> dict[str, Any]:
-        """What a resumed run on these splits must find unchanged, wherever its files now lie."""
-        used = dataclasses.replace(self.dataset, train=train, validation=validation, test=test)
-        owners = None if train.clients is None else np.unique(train.clients, return_inverse=True)[1]
-        extractor = self._as_asked
-        is_portable = extractor and extractor.weights_fingerprint
-        return {
-            **data_identity(used),
-            # All that the first release's folders know of their data.
-            "training_data": digest(train.labels, owners, sketch(train.source, train.rows, 8)),
-            "backbone": extractor.fingerprint if extractor and is_portable else None,
-        }
+
+def save_model(folder: Path, task: Task, model: Model, pixel_max: float | None) -> None:
+    """Stores a task's trained model. `pixel_max` is the value of white that the user gave."""
+    save_trained(
+        folder,
+        model,
+        extractor=task.extractor,
+        backbone=None if task.parts.changes_network else task.spec.backbone,
+        class_names=task.dataset.class_names,
+        pixel_max=pixel_max,
+    )

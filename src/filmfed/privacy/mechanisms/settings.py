@@ -1,11 +1,13 @@
 """The table of mechanisms, and the settings that choose one. Imports no heavy library."""
 
 import dataclasses
+import math
 import pkgutil
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from filmfed.errors import InputError
+from filmfed.privacy.settings import PrivacySettings
 from filmfed.settings import Settings, setting
 
 if TYPE_CHECKING:
@@ -23,7 +25,6 @@ FOR_EXAMPLES = ("gaussian", "banded")
 NOISED_AT_CLIENTS = ("distributed", "local")
 _TAKE_TURNS = ("tree", "blt", "distributed", "local")
 _USED_BY = {
-    "sampler": ("gaussian", "tree"),  # The first release let dp_ftrl ignore it.
     "bands": ("banded",),
     "buffers": ("blt",),
     "max_participation": _TAKE_TURNS,
@@ -117,6 +118,21 @@ class Deployment:
     delta: float
     accountant: str = "pld"
     seed: int = 0
+
+    @classmethod
+    def under(
+        cls, budget: PrivacySettings | None, *, population: int, **facts: Any
+    ) -> "Deployment":
+        """Returns the deployment with these other attributes, under a budget or without privacy."""
+        budget = budget or PrivacySettings(epsilon=math.inf)
+        return cls(
+            population=population,
+            epsilon=budget.epsilon,
+            noise_multiplier=budget.noise_multiplier,
+            delta=budget.delta_for(population),
+            accountant=budget.accountant,
+            **facts,
+        )
 
 
 def planned_mechanism(name: str, deployment: Deployment) -> "Mechanism":

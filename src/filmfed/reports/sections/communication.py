@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from filmfed.reports.charts import Chart, Lines
-from filmfed.reports.effects import effective
 from filmfed.reports.names import flags_in_words
 from filmfed.reports.pooling import QUESTION, contenders
 from filmfed.reports.runs import Run
@@ -85,7 +84,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
 
 def _best_of_each_size(federated: pd.DataFrame) -> pd.DataFrame:
     """A smaller message is not beaten by a larger one: that trade is what this section shows."""
-    flags = [effective(runs[0].settings) for runs in federated.runs]
+    flags = [runs[0].acting for runs in federated.runs]
     sizes = [{name: each[name] for name in _SIZE_FLAGS if name in each} for each in flags]
     federated = federated.assign(message_size=list(map(flags_in_words, sizes)))
     for _, rivals in federated.groupby([*QUESTION, "message_size"], dropna=False):

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from filmfed.reports.effects import effective
 from filmfed.reports.pooling import NOISE_ERRORS, estimate, spelled, values
 from filmfed.reports.runs import SPLITS
 from filmfed.reports.tables import Table
@@ -96,7 +95,7 @@ def provenance(settings: pd.DataFrame) -> Iterator[Table]:
         for run in row.runs
     ]
     yield Table("runs", "Each run", pd.DataFrame(runs), fractions=SPLITS, folded=True)
-    flags = [spelled(effective(runs[0].settings)) for runs in settings.runs]
+    flags = [spelled(runs[0].acting) for runs in settings.runs]
     yield Table(
         "flags", "Each setting's flags", settings[["setting"]].assign(flags=flags), folded=True
     )

@@ -12,12 +12,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from filmfed.reports.charts import Chart, Lines
-from filmfed.reports.effects import PRIVACY_FLAGS, effective
 from filmfed.reports.pooling import TRAINING, contenders
 from filmfed.reports.runs import Run
 from filmfed.reports.sections.overview import subject
 from filmfed.reports.sections.users import OUTSIDE_EPSILON, class_scores
 from filmfed.reports.tables import Table
+from filmfed.settings import BUDGET_FLAGS
 
 _SCORES = ("without_privacy", "with_privacy", "drop")
 _CLASSES_NAMED = 3
@@ -49,12 +49,10 @@ def most_alike_without_privacy(row: Any, settings: pd.DataFrame) -> Any:
 
 def other_differences(row: Any, other: Any) -> list[str]:
     """The flags in which two settings differ, besides those of privacy."""
-    ours, theirs = effective(row.runs[0].settings), effective(other.runs[0].settings)
-    return [
-        name
-        for name in {**ours, **theirs}
-        if name not in ("epsilon", *PRIVACY_FLAGS) and ours.get(name) != theirs.get(name)
-    ]
+    ours, theirs = row.runs[0].acting, other.runs[0].acting
+    # A flag that acts in only one of them follows from another that differs, such as ε.
+    shared = [name for name in ours if name in theirs and name not in (*BUDGET_FLAGS, "mechanism")]
+    return [name for name in shared if ours[name] != theirs[name]]
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:

@@ -1,5 +1,6 @@
 """Format 2, which filmfed 1.1.0 wrote. Format 1 has the same files, with fewer entries."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -7,39 +8,95 @@ from typing import Any
 import numpy as np
 
 from filmfed.keys import generator
+from filmfed.runs.checkpoints import Checkpoint
 
 Stored = dict[str, Any]
 
 _FEDERATED = ("fl-train", "fl-audit", "fl-sweep")
 _OLD_DRAW = "draws_outside_epsilon"
+_TFF_PARTS = ("aggregator", "server_optimizer")
+_SEARCHED = ("learning_rate", "l2_norm_clip")
+# It stored these defaults as if they had been given. That matters only to `auto`.
+_STORED_DEFAULTS = {"client_learning_rate": 0.1, "l2_norm_clip": 1.0}
+_STORED_DEFAULTS_OF_SWEEPS = {
+    "adaptation": "film",
+    "test_fraction": 0,
+    "refinement_steps": 0,
+    "closed_form_start": 0,
+    "total_rounds": 100,
+    "clients_per_round": 20,
+    "epochs": 40,
+}
+_RESNET_OPTIONS = {"width": 64, "feature_block": 4, "feature_grid": 1}
+_WITHOUT_OPTIONS = ("vitb16", "dinov2_small", "mobilenetv3_small", "scatternet", "dct", "pixels")
 
 
 def migrated_config(config: Stored) -> Stored:
-    """Adds what is known of the data, and the flags that stand for the defaults of its day."""
-    resolved = config["resolved"]
-    flags = config | resolved.get("auto", {})
-    resolved = resolved | {"kept": _kept_flags(flags), _OLD_DRAW: True}
+    """Adds what is known of the data, and the defaults of its day."""
+    flags = config | config["resolved"].get("auto", {})
+    former_defaults = config["history"]["former_defaults"] | _former_defaults(flags)
+    history = config["history"] | {"former_defaults": former_defaults}
+    migrated = config | _left_to_auto(config) | former_defaults
+    if config.get("method") == "least_squares":
+        # Its one step is stored as that of prototypes is, and it costs the same.
+        history["retired_flags"] = {"method": "least_squares", "ridge": config.get("ridge")}
+        migrated["method"] = "prototypes"
+    parts = config["parts"] | {name: config["resolved"].get(name) for name in _TFF_PARTS}
+    return migrated | {
+        "parts": {name: part for name, part in parts.items() if part and name != "callback"},
+        "resolved": _resolved(flags, former_defaults),
+        "history": history,
+        "data": _data_facts(flags),
+        "charge": None,
+    }
+
+
+def _resolved(flags: Stored, former_defaults: Stored) -> Stored:
+    resolved = flags["resolved"] | {_OLD_DRAW: True}
+    if delta := flags.get("delta") or former_defaults.get("delta"):
+        epsilon = flags.get("epsilon")
+        if resolved.get("population") and epsilon != "inf":
+            resolved["kept"] = {"epsilon": epsilon, "delta": delta}
     if reason := _why_uncovered(flags):
         resolved["uncovered"] = reason
-    return {**config, "resolved": resolved, "data": _data_facts(flags), "charge": None}
+    # Its digest of a backbone included a ResNet's options, even where they could not act.
+    has_options = any(flags.get(name, usual) != usual for name, usual in _RESNET_OPTIONS.items())
+    if has_options and str(flags.get("model_type")).startswith(_WITHOUT_OPTIONS):
+        resolved.pop("backbone", None)
+    return resolved
 
 
-def _kept_flags(flags: Stored) -> Stored:
-    kept: Stored = {}
-    if isinstance(flags.get("epsilon"), int | float) and flags["resolved"].get("population"):
-        kept["epsilon"] = flags["epsilon"]
+def _former_defaults(flags: Stored) -> Stored:
+    """Returns the flags that the run left at a default which has changed since."""
+    former: Stored = {}
     population, has_plan = flags["resolved"].get("population"), flags.get("epsilon") != "inf"
-    if population and has_plan and not flags.get("delta"):
-        kept["delta"] = float(max(population, 2) ** -1.1)
+    if population and has_plan and not flags.get("delta") and flags["command"] != "pretrain":
+        former["delta"] = float(max(population, 2) ** -1.1)
         if flags.get("inverse_size_delta"):
-            kept["delta"] = 1 / max(population, 2)
+            former["delta"] = 1 / max(population, 2)
         elif flags["command"] not in _FEDERATED:
-            kept["delta"] = min(kept["delta"], 1e-5)
+            former["delta"] = min(former["delta"], 1e-5)
     if flags.get("tune_trials") and not flags.get("charge_tuning"):
-        kept["uncharged_tuning"] = True
-    if flags["command"] == "fl-sweep" and not flags.get("charge_tuning"):
-        kept["paper_grid"] = not flags.get("grid")
-    return kept
+        former["uncharged_tuning"] = True
+    if flags["command"] == "fl-sweep" and not (flags.get("charge_tuning") or flags.get("grid")):
+        former["paper_grid"] = True
+    methods = f"{flags.get('algorithm')} {flags.get('method')} {flags.get('grid')}"
+    has_closed_form = "closed_form" in methods or flags.get("closed_form_start")
+    if has_closed_form and not flags.get("refinement_steps") and "auto" not in methods:
+        former["refinement_steps"] = 0
+    return former
+
+
+def _left_to_auto(config: Stored) -> Stored:
+    """Returns None for each flag that was stored at its default, in a run that `auto` plans."""
+    defaults = {}
+    if "auto" in str(config.get("grid")):
+        defaults = _STORED_DEFAULTS | _STORED_DEFAULTS_OF_SWEEPS
+    elif "auto" in (config.get("algorithm"), config.get("method")):
+        defaults = dict(_STORED_DEFAULTS)
+    if config["command"] in _FEDERATED:
+        defaults.pop("l2_norm_clip", None)  # There, it still has a default of its own.
+    return {name: None for name, default in defaults.items() if config.get(name) == default}
 
 
 def _draws_examples(flags: Stored) -> bool:
@@ -88,13 +145,25 @@ def migrated_model(notes: Stored) -> tuple[Stored, str | None]:
     return notes | {"backbone": backbone, "has_own_backbone": True}, path
 
 
-def has_old_draw(resolved: Mapping[str, Any]) -> bool:
-    """Whether the run began when examples were drawn by position, and no draw was charged."""
+def migrated_search(checkpoint: Checkpoint) -> Checkpoint:
+    """Moves the winning settings of a centralized search from its arrays to its one row."""
+    arrays = dict(checkpoint.arrays)
+    if not (chosen := {name: float(arrays.pop(name)) for name in _SEARCHED if name in arrays}):
+        return checkpoint
+    return dataclasses.replace(checkpoint, arrays=arrays, rows=[checkpoint.rows[0] | chosen])
+
+
+def has_former_draw(resolved: Mapping[str, Any]) -> bool:
+    """Returns whether the run began when no draw of records was charged."""
     return _OLD_DRAW in resolved
 
 
-def old_draw_keys(examples: int, seed: int, *, by_class: bool) -> np.ndarray:
-    """Returns the key by which each example was ranked."""
+def former_draw_keys(
+    resolved: Mapping[str, Any], examples: int, seed: int, *, by_class: bool
+) -> np.ndarray | None:
+    """Returns the keys by which a run ranked its examples, if it drew them by their positions."""
+    if not has_former_draw(resolved):
+        return None
     if by_class:
         return generator(seed, "shots").random(examples)
     return generator(seed, "examples").permutation(examples)

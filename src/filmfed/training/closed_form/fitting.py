@@ -11,8 +11,11 @@ import math
 import numpy as np
 from scipy import special
 
+from filmfed.errors import InputError
 from filmfed.models.classifier import Normalization
 from filmfed.models.weights import Weights
+from filmfed.spec.auto.choice import fits_closed_form
+from filmfed.spec.methods import MOST_CLOSED_FORM_FEATURES
 from filmfed.training.closed_form import calibration, statistics
 from filmfed.training.closed_form.means import Noisy, PrivateMeans
 
@@ -49,6 +52,15 @@ class _Head:
     def confidence_rows(self, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
         logits = self.logits(self.whitened(features))
         return calibration.confidence_rows(logits, labels, self.multi_label)
+
+
+def check_fits_closed_form(shape: tuple[int, ...]) -> None:
+    """Refuses features of a shape that the closed-form head cannot take."""
+    if not fits_closed_form(shape):
+        raise InputError(
+            f"The closed-form head takes vectors of up to {MOST_CLOSED_FORM_FEATURES} features, "
+            f"and this model's have the shape {' × '.join(map(str, shape))}."
+        )
 
 
 def fit_head(means: PrivateMeans, width: int, multi_label: bool, refinement_steps: int) -> Weights:

@@ -1,16 +1,11 @@
-"""What the closed-form head asks of an engine, and what it spends. Imports no heavy library."""
+"""What the closed-form head asks of an engine. Imports no heavy library."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-MOST_FEATURES = 4096
 CALIBRATION_SCALES = (0.25, 0.5, 1.0, 2.0, 4.0)
-# Of the budget: the centre, the second moments, the class sums.
-_PLAIN_SHARES = (0.1, 0.15, 0.75)
-_REFINED_SHARES = (0.055, 0.055, 0.07)
-_CALIBRATION_SHARE = 0.02
 
 Rows = Callable[[np.ndarray, np.ndarray], np.ndarray]
 Factors = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -25,7 +20,7 @@ class Noisy(NamedTuple):
 
 
 class PrivateMeans(Protocol):
-    """Means over records, which are users or examples. Each call spends the next of `shares`.
+    """Means over records, which are users or examples. Each call spends the next share of the budget.
 
     A function gets features of norm 1 and rows of labels, and must treat each example alone.
     """
@@ -39,11 +34,3 @@ class PrivateMeans(Protocol):
         `balance` gets all of one record's labels, and gives weights for its right factor. A record
         of one example needs none.
         """
-
-
-def shares(refinement_steps: int) -> tuple[float, ...]:
-    """Of the head's budget, for each mean in the order of their release."""
-    if not refinement_steps:
-        return _PLAIN_SHARES
-    each = (1 - sum(_REFINED_SHARES) - _CALIBRATION_SHARE) / refinement_steps
-    return (*_REFINED_SHARES, *[each] * refinement_steps, _CALIBRATION_SHARE)

@@ -1,1 +1,0 @@
-"""Searches for a run's settings, outside ε or inside it."""

@@ -1,0 +1,182 @@
+"""`fl-sweep`: a grid of federated runs, the few-shot paper's two stages, or a search inside ε."""
+
+import dataclasses
+import functools
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from filmfed.errors import InputError
+from filmfed.fl.parts import Parts
+from filmfed.fl.training import load_simulation, run_with
+from filmfed.imagesets.dataset import Dataset
+from filmfed.imagesets.loading import given_or_loaded
+from filmfed.models.metrics import headline
+from filmfed.runs.history import Result
+from filmfed.spec.configs.federated import FederatedSweepConfig
+from filmfed.spec.grid import Point
+from filmfed.spec.plans import check_noise_can_be_split
+from filmfed.spec.request import Request
+from filmfed.spec.run import FederatedSpec
+from filmfed.training.fingerprints import own_modules
+from filmfed.training.grid import Run, grid_runner
+from filmfed.training.opening import open_run
+
+_RATES = (0.01, 0.05, 0.1)
+_SMALL_SET_SERVER_RATES = (0.05, 0.1, 0.5)
+_PRIVATE_RATE_DIVISORS = (2, 10, 50, 100)
+_SMALL_SET_QUANTILES = (0.1, 0.5, 0.8)
+_FREE_OF_COST = (
+    *("server_learning_rate", "server_learning_rate_decay", "server_momentum"),
+    *("client_learning_rate", "client_learning_rate_decay", "client_momentum", "client_clipnorm"),
+    *("client_epochs_per_round", "client_batch_size", "max_elements_per_client"),
+    *("proximal_strength", "l2_norm_clip", "target_unclipped_quantile", "clip_learning_rate"),
+)
+
+
+def sweep(config: FederatedSweepConfig, dataset: Dataset | None = None, **parts: Any) -> Result:
+    """Runs or resumes every point of a grid over its seeds, and chooses one on validation data.
+
+    Args:
+      config: The settings that all runs share, the grid and the number of seeds.
+      dataset: In place of the config's data.
+      **parts: As `train` takes them. Every run gets the same.
+
+    Returns:
+      The contents of `result.json`: all "runs", and the "best" point. Its `history` is a DataFrame
+      of every run's rounds, beside that run's settings. With `config.charge_tuning` (Papernot and
+      Steinke, 2022) it is the result of the best run alone, and its "tuning" has the settings.
+    """
+    own = Parts.of(**parts)
+    request = own.request("fl-sweep", config)
+    if config.charge_tuning:
+        return _charged_sweep(request, dataset, own)
+    varies, spec = request.points[0].keys(), request.spec
+    if dataset and {"data_path", "dataset_name"} & varies:
+        raise InputError("Give `dataset`, or vary the data in the grid, not both.")
+    if not {"data_path", "dataset_name", "validation_clients"} & varies:
+        shared = given_or_loaded(dataset, spec.data, federated=True)
+        if not (shared.validation or spec.clients.validation_clients):
+            raise InputError(
+                "A sweep chooses on validation data, and this data has none. "
+                "Hold some clients out with --validation_clients."
+            )
+    with open_run(request, dataset, own.fingerprints) as (folder, request):
+        train, modules = functools.partial(run_with, own, dataset), own_modules(own.named())
+        with grid_runner(folder, request, train, modules) as run_points:
+            if config.grid:
+                runs = candidates = run_points(request.points)
+            elif request.asked.value_of("paper_grid"):
+                runs, candidates = _papers_grid(spec, shared.multi_label, run_points)
+            else:
+                runs = candidates = run_points(_rates(shared.multi_label))
+        result = folder.finish({"runs": runs, "best": best_point(candidates)})
+        each = [(Path(run["output_dir"]), run["settings"]) for run in runs]
+        return Result(result, folder.path, each)
+
+
+def _charged_sweep(request: Request, dataset: Dataset | None, parts: Parts) -> Result:
+    """Draws its trials from the grid. Without one, it searches both learning rates."""
+    parts.check_against(request.spec)
+    if parts.callback or (parts.mechanism and parts.mechanism.noises_at_clients):
+        raise InputError(
+            "A callback, or a server that is not trusted, would see every trial of a charged "
+            "search. Leave it out, or tune without charge_tuning."
+        )
+    if unequal := set(request.points[0]).difference(_FREE_OF_COST):
+        raise InputError(
+            f"Every charged trial must cost the same, so --grid cannot vary {min(unequal)}. "
+            f"It can vary {', '.join(_FREE_OF_COST)}."
+        )
+    with open_run(request, dataset, parts.fingerprints) as (run, request):
+        request, simulation, data = load_simulation(run, request, dataset, parts)
+        from filmfed.fl.run import FederatedTraining  # These load TensorFlow.
+        from filmfed.training.lifecycle import run_to_end
+        from filmfed.training.search import ChargedSearch, rate_near
+
+        spec, points = simulation.spec, request.points
+
+        def trial_at(point: Point) -> FederatedTraining:
+            at_point = dataclasses.replace(simulation, spec=request.changed(**point).spec)
+            return FederatedTraining(at_point, data, run.resolved)
+
+        def draw_point(rng: np.random.Generator) -> Point:
+            if points[0]:
+                return points[int(rng.integers(len(points)))]
+            return {
+                "server_learning_rate": rate_near(spec.rounds.server.learning_rate, rng),
+                "client_learning_rate": rate_near(spec.rounds.client.learning_rate, rng),
+            }
+
+        search = ChargedSearch(spec, trial_at, draw_point, spec.total_rounds)
+        trial_at({}).check_parts(search.plan)
+        for point in points:  # A refusal in the midst of the search would show what was drawn.
+            check_noise_can_be_split(request.changed(**point).spec, search.plan)
+        search.fixed_facts["grid"] = points if points[0] else []
+        return run_to_end(run, request, search)
+
+
+def _rates(like_flair: bool) -> list[Point]:
+    return [
+        {"server_learning_rate": server, "client_learning_rate": client}
+        for server in (_RATES if like_flair else _SMALL_SET_SERVER_RATES)
+        for client in _RATES
+    ]
+
+
+def _papers_grid(
+    spec: FederatedSpec,
+    like_flair: bool,
+    run_points: Callable[[Sequence[Point]], list[Run]],
+) -> tuple[list[Run], list[Run]]:
+    """Both rates without privacy; then, with it, lower server rates. Returns all, and the last."""
+    first = run_points([{"epsilon": math.inf} | point for point in _rates(like_flair)])
+    best = best_point(first)
+    if best is None or not spec.privacy:
+        return first, first
+    rates, clip = best["settings"], spec.rounds.adaptive_clip
+    quantiles: Sequence[float] = [clip.quantile if clip else 0.0]
+    if clip and not like_flair:
+        quantiles = _SMALL_SET_QUANTILES
+    second = run_points(
+        [
+            {
+                "server_learning_rate": round(rates["server_learning_rate"] / divisor, 12),
+                "client_learning_rate": rates["client_learning_rate"],
+                "target_unclipped_quantile": quantile,
+            }
+            for divisor in _PRIVATE_RATE_DIVISORS
+            for quantile in quantiles
+        ]
+    )
+    return first + second, second
+
+
+def best_point(runs: Sequence[Run]) -> Run | None:
+    """By mean validation score over seeds, among points whose seeds all finished.
+
+    Private held-out users choose through their noised scores, so the choice costs no further ε.
+    """
+    by_point: dict[tuple[Any, ...], list[Run]] = {}
+    for run in runs:
+        point = tuple(item for item in run["settings"].items() if item[0] != "seed")
+        by_point.setdefault(point, []).append(run)
+
+    def mean(seeds: list[Run], split: str) -> float | None:
+        scores = [run.get("noised_scores", {}).get(split) or run.get(split, {}) for run in seeds]
+        return statistics.mean(headline(each)[1] for each in scores) if all(scores) else None
+
+    scored = [
+        {
+            "settings": dict(point),
+            "validation": mean(seeds, "validation"),
+            "test": mean(seeds, "test"),
+        }
+        for point, seeds in by_point.items()
+    ]
+    finished: list[Run] = [point for point in scored if point["validation"] is not None]
+    return max(finished, key=lambda point: point["validation"], default=None)

@@ -1,1 +1,0 @@
-"""Searches over federated runs, outside ε or inside it."""

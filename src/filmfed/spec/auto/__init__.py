@@ -1,0 +1,1 @@
+"""`auto`, which chooses the flags that a user leaves open, from public facts alone."""

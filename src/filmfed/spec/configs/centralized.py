@@ -1,0 +1,181 @@
+"""The settings of `train`, `sweep` and `attack`, and those that `probe` shares with them."""
+
+import dataclasses
+
+from filmfed.errors import InputError
+from filmfed.imagesets.settings import DataSettings, ExampleSettings
+from filmfed.models.catalog import ModelSettings
+from filmfed.privacy.auditing.canaries import CanarySettings
+from filmfed.privacy.settings import AccountSettings, NoiseSettings, PrivacySettings, SearchSettings
+from filmfed.runs.settings import WorkerSettings, bytes_of_rows
+from filmfed.settings import Settings, setting
+from filmfed.spec.configs.shared import GridSettings, RefinementSettings, RunSettings
+
+LARGEST_DEFAULT_BATCH = 1024
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExampleBudget(PrivacySettings):
+    """Privacy"""
+
+    inverse_size_delta: bool = setting(
+        False, "δ = 1/N for N examples, as in the few-shot paper, unless --delta is given."
+    )
+
+    def delta_for(self, population: int) -> float:
+        """Returns the δ of a run over this many examples."""
+        if self.inverse_size_delta and not self.delta:
+            return 1 / max(population, 2)
+        return super().delta_for(population)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExamplePrivacySettings(ExampleBudget, NoiseSettings):
+    """Privacy"""
+
+    l2_norm_clip: float | None = setting(
+        None,
+        "The bound on the norm of an example's gradient. Default: 1. For probe it is 0.1, and "
+        "under dp_sgld it is 5, or what --learning_rate implies.",
+        above=0,
+    )
+    centring_share: float = setting(
+        0.0,
+        "Scale features to norm 1 and subtract their mean, for this share of the budget.",
+        at_least=0,
+        below=1,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DescentSettings(Settings):
+    """Training"""
+
+    epochs: int | None = setting(
+        None,
+        "Passes over the data. Raise it, and --epsilon, to extend a finished run.",
+        at_least=1,
+        fallback=40,
+        least_bytes=bytes_of_rows,
+    )
+    batch_size: int | None = setting(
+        None,
+        f"Expected size of a batch. Default: all the data, up to {LARGEST_DEFAULT_BATCH:,}.",
+        at_least=1,
+    )
+    learning_rate: float | None = setting(
+        None,
+        "Default: 0.003 for adam and 0.03 for sgd, or 30 times less under --adaptation=all. A "
+        "private probe's sgd has 0.06 over the clip. Under dp_sgld it is the step size η.",
+        at_least=0,
+    )
+    optimizer: str | None = setting(
+        None,
+        "Default: adam. It is sgd for a private probe, and for --adaptation=all without privacy.",
+        choices=("adam", "sgd"),
+    )
+    momentum: float = setting(0.9, "The momentum of sgd.", at_least=0, below=1)
+    epochs_per_eval: int | None = setting(
+        None,
+        "Epochs between evaluations. 0: only at the end. Default: 0, or 1 for probe.",
+        at_least=0,
+        may_change=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CentralConfig(
+    DescentSettings,
+    ExamplePrivacySettings,
+    ModelSettings,
+    ExampleSettings,
+    DataSettings,
+    RunSettings,
+):
+    """Training"""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TuningSettings(SearchSettings):
+    """Tuning"""
+
+    tune_trials: int = setting(
+        0,
+        "The mean number of trials of a search for the learning rate and clip norm, inside ε.",
+        at_least=0,
+    )
+    charge_tuning: bool = setting(False, "Count the search in ε. A private search does by default.")
+    uncharged_tuning: bool = setting(
+        False,
+        "The few-shot paper's search: exactly --tune_trials, on exact scores, and outside ε.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.charge_tuning and self.tune_trials < 2:
+            raise InputError("--charge_tuning needs --tune_trials=2 or more.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AuditSettings(CanarySettings):
+    """Audit"""
+
+    audit: bool = setting(False, "Test the stated ε with canary gradients, which join the run.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig(
+    RefinementSettings, AuditSettings, TuningSettings, AccountSettings, CentralConfig
+):
+    """Training"""
+
+    method: str = setting(
+        "dp_sgd",
+        "Gradient steps, or a head from a few sums of features. auto chooses whatever you leave "
+        "open.",
+        choices=("dp_sgd", "prototypes", "closed_form", "auto"),
+    )
+    mechanism: str = setting(
+        "gaussian",
+        "Independent noise, or noise that cancels in part over the last few steps.",
+        choices=("gaussian", "banded"),
+    )
+    bands: int | None = setting(
+        None,
+        "For banded: the steps that share noise. Default: the number with the least error.",
+        at_least=1,
+        at_most=1024,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        takes_steps = self.method in ("dp_sgd", "auto")
+        if self.audit and (self.tune_trials or not takes_steps):
+            raise InputError("--audit tests one run of --method=dp_sgd, without --tune_trials.")
+        if self.mechanism == "banded" and self.tune_trials:
+            raise InputError(
+                "Banded noise is planned for one run. Leave out --mechanism or --tune_trials."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SweepConfig(GridSettings, WorkerSettings, TrainConfig):
+    """Sweep"""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AttackConfig(WorkerSettings, CentralConfig):
+    """Attack"""
+
+    adaptation: str = setting("head", "What each model trains.", choices=("head", "film"))
+    shadow_models: int = setting(
+        256,
+        "One more is trained, and each is the target in turn.",
+        at_least=4,
+        least_bytes=lambda models: 64 * models,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.test_fraction:
+            raise InputError("The attack holds out examples of its own. Leave out --test_fraction.")

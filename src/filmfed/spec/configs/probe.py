@@ -1,0 +1,131 @@
+"""The settings of `probe`."""
+
+import dataclasses
+import math
+
+from filmfed.errors import InputError
+from filmfed.privacy.settings import AccountSettings
+from filmfed.settings import Settings, setting
+from filmfed.spec.configs.centralized import CentralConfig
+
+METHOD_NAMES = ("dp_sgd", "dp_sgld", "dp_dfa", "pate", "prototypes")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HeadSettings(Settings):
+    """Head"""
+
+    head: str | None = setting(
+        None,
+        "One layer, two, or a small CNN on scatternet, dct or pixels. Default: linear; for "
+        "dp_dfa, mlp.",
+        choices=("linear", "mlp", "cnn"),
+    )
+    hidden_units: int = setting(
+        128, "Of mlp, and of cnn on pixels.", at_least=1, least_bytes=lambda units: 256 * units
+    )
+    normalization: str | None = setting(
+        None,
+        "Of each example's features, which is free. Default: group; with --centring_share, l2.",
+        choices=("none", "l2", "group"),
+    )
+    norm_groups: int | None = setting(
+        None, "Default: 27 for scatternet and dct, 3 for pixels, 1 for vectors.", at_least=1
+    )
+    private_normalization: bool = setting(
+        False, "Then standardise each channel by private statistics, which count towards ε."
+    )
+    statistics_noise: float = setting(8.0, "Noise multiplier of those two statistics.", above=0)
+    mean_clip: float | None = setting(
+        None,
+        "Bound on the norm of an example's channel means. Default: 1; after group normalisation, "
+        "the root of the number of channels.",
+        above=0,
+    )
+    square_clip: float | None = setting(
+        None, "Likewise for the means of squares. Default: 1.5 times --mean_clip.", above=0
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LangevinSettings(Settings):
+    """DP-SGLD"""
+
+    prior_deviation: float = setting(1.0, "Of the Gaussian prior on each weight.", above=0)
+    burn_in_epochs: int = setting(20, "The model is the mean of all later iterates.", at_least=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FeedbackSettings(Settings):
+    """DP-DFA"""
+
+    activation_clip: float = setting(5.0, "Bound on the norm of a layer's input.", above=0)
+    feedback_norm: float = setting(1.0, "Spectral norm of the feedback matrix.", above=0)
+    feedback_output: str = setting(
+        "softmax", "What errors are measured from.", choices=("softmax", "sigmoid")
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PateSettings(Settings):
+    """PATE"""
+
+    public_data_path: str | None = setting(
+        None, "Public examples for the student: a path, or a named set. Labels are not read."
+    )
+    public_split: str = setting(
+        "train", "The split of them to use.", choices=("train", "validation", "test")
+    )
+    num_teachers: int = setting(250, "Each learns from its own private examples.", at_least=1)
+    max_queries: int = setting(200, "Public examples to put to the teachers.", at_least=1)
+    max_answers: int = setting(100, "Labels to release at most. All are paid for.", at_least=1)
+    vote_threshold: float = setting(
+        0.4,
+        "Share of teachers that must seem to agree for an answer. 0: answer every query.",
+        at_least=0,
+        at_most=1,
+    )
+    threshold_noise_ratio: float = setting(
+        3.75, "Noise of that check over the noise on each class's votes.", above=0
+    )
+    teacher_steps: int = setting(
+        50, "Full-batch Adam steps of each teacher, and of the student.", at_least=1
+    )
+    teacher_learning_rate: float = setting(3e-3, "Of those steps.", above=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ProbeConfig(
+    PateSettings, FeedbackSettings, LangevinSettings, HeadSettings, AccountSettings, CentralConfig
+):
+    """Training"""
+
+    method: str = setting("dp_sgd", "How the head is learned.", choices=METHOD_NAMES)
+    adaptation: str = setting("head", "The extractor stays frozen.", choices=("head",))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_of_norm_one = self.normalization in (None, "l2")
+        if self.centring_share and (self.private_normalization or not is_of_norm_one):
+            raise InputError(
+                "--centring_share goes with --normalization=l2, and without "
+                "--private_normalization."
+            )
+        if complaint := self._method_mistake():
+            raise InputError(f"--method={self.method} {complaint}")
+
+    def _method_mistake(self) -> str | None:
+        match self.method:
+            case "dp_dfa" if self.head not in (None, "mlp"):
+                return "trains two layers: use --head=mlp."
+            case "prototypes" if self.head not in (None, "linear"):
+                return "fits one layer: use --head=linear."
+            case "pate" if not self.public_data_path:
+                return "needs --public_data_path, for its student."
+            case "dp_sgld" if self.epsilon == math.inf or self.noise_multiplier == 0:
+                return "samples by its privacy noise, so it needs a finite --epsilon."
+            case "dp_sgld" if self.learning_rate == 0:
+                return "needs a --learning_rate above 0."
+            case "dp_sgld" if self.learning_rate and self.l2_norm_clip:
+                return "takes --learning_rate or --l2_norm_clip: the budget sets the other."
+        return None
