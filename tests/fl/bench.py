@@ -1,5 +1,6 @@
 """A cohort's summed updates, from the engine and from plain SGD."""
 
+import copy
 import dataclasses
 
 import numpy as np
@@ -8,26 +9,27 @@ from filmfed import fl
 from filmfed.backend import tf
 from filmfed.fl.engine.partial_sums import ClippedSum
 from filmfed.fl.round import ClientSide
-from filmfed.fl.simulation import Simulation
+from filmfed.fl.simulation import Simulation, local_trainer
 from filmfed.fl.tff_bridge.users_aggregator import UsersAggregation
 from filmfed.imagesets import from_arrays
 from filmfed.imagesets.partition import federate
-from filmfed.training.task import Task
 from tests.fl import small
+from tests.specs import spec_of, task_of
 
 
 class Bench:
     """Sums the unclipped updates of a cohort, from a head that is not zero."""
 
     def __init__(self, dataset, placement=None, clip=1e6, at_once=True, **settings):
-        self.config = small.config("unused", **settings)
-        self.task = Task(self.config, dataset, placement=placement)
-        self.federation = federate(dataset, self.config, 0)
+        self.config = small.config("unused", **{"client_learning_rate": 0.1} | settings)
+        self.spec = spec_of(self.config)
+        self.task = task_of(self.config, dataset, placement=placement)
+        self.federation = federate(dataset, self.spec.clients, 0)
         self.weights = self.task.classifier.initial_weights()
         self.weights["head.weight"] += np.random.default_rng(0).normal(
             0, 0.1, self.weights["head.weight"].shape
         )
-        self.simulation = Simulation(self.config, self.federation, self.task, self.task.classifier)
+        self.simulation = Simulation(self.spec, self.federation, self.task, self.task.classifier)
         training, encoding = self.simulation.training, self.simulation.encoding()
         summation, for_aggregator = ClippedSum(encoding.encoded), [tf.constant(clip, tf.float32)]
         self.aggregation = None
@@ -42,8 +44,12 @@ class Bench:
         self.trainer = self.new_trainer()
 
     def new_trainer(self, **changes):
-        config = dataclasses.replace(self.config, **changes)
-        return dataclasses.replace(self.simulation, config=config).cohort_trainer(self.program)
+        """`changes` are to the `Execution`, such as its `physical_batch_size`."""
+        task, federation = copy.copy(self.task), self.federation
+        task.execution = dataclasses.replace(task.execution, **changes)
+        simulation = dataclasses.replace(self.simulation, task=task)
+        client = self.spec.rounds.client
+        return local_trainer(simulation, self.program, client, federation.train, federation.clients)
 
     def total(self, cohort, trainer=None, round_index=0):
         cohort = np.array(cohort, int)
@@ -52,7 +58,8 @@ class Bench:
 
     def alone(self, client):
         """Plain SGD with a gradient tape, on the batches that the schedule gives."""
-        config, classifier, split = self.config, self.task.classifier, self.federation.train
+        local = self.spec.rounds.client
+        classifier, split = self.task.classifier, self.federation.train
         inputs = self.task.inputs(split, training=True)
         weights = {name: tf.Variable(value) for name, value in self.weights.items()}
         for step in self.trainer.schedule.steps(np.array([client]), 0):
@@ -62,9 +69,9 @@ class Bench:
                 )
                 loss = tf.reduce_mean(classifier.loss(split.labels[step.positions], logits))
             for name, gradient in tape.gradient(loss, weights).items():
-                pull = config.proximal_strength * (weights[name] - self.weights[name])
-                clipped = tf.clip_by_norm(gradient, config.client_clipnorm)
-                weights[name].assign_sub(config.client_learning_rate * (clipped + pull))
+                pull = local.proximal_strength * (weights[name] - self.weights[name])
+                clipped = tf.clip_by_norm(gradient, local.clipnorm)
+                weights[name].assign_sub(local.learning_rate * (clipped + pull))
         return {name: value.numpy() - self.weights[name] for name, value in weights.items()}
 
     def one_at_a_time(self, cohort):
