@@ -7,7 +7,7 @@ from filmfed.centralized.learner import Job
 from filmfed.centralized.methods.descent import Descent
 from filmfed.imagesets import from_arrays
 from filmfed.runs.checkpoints import load_arrays
-from filmfed.training.task import Task
+from tests.specs import spec_of, task_of
 
 QUICK = {"adaptation": "head", "accountant": "rdp", "noise_seed": 0, "epochs": 3}
 TINY_MODEL = {"random_weights": True, "width": 4, "image_size": 16, "feature_block": 1}
@@ -37,7 +37,7 @@ def config_of(folder=None, kind=TrainConfig, **settings):
 
 def job_of(dataset, **settings):
     config = config_of(**settings)
-    return Job.of(config, Task(config, dataset), dataset.train)
+    return Job.of(spec_of(config), task_of(config, dataset), dataset.train)
 
 
 def descent_of(dataset, **settings):
