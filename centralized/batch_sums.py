@@ -1,4 +1,4 @@
-"""Sums the gradients of batches of any size, one batch a model, in chunks that fit in memory."""
+"""Sums the gradients of one batch for each model, in chunks that fit in memory."""
 
 import functools
 import itertools
@@ -25,7 +25,7 @@ GradientFunction = Callable[[Classifier, Tensors, Batch], Gradients]
 
 
 class Sums(NamedTuple):
-    """`totals` has a leading axis of models. The rest is over all of them, and outside ε."""
+    """The sums of gradients, [models, ...], and metrics over all models, which ε does not cover."""
 
     totals: Tensors
     loss: tf.Tensor
@@ -38,13 +38,23 @@ Summing = Callable[[Tensors, Sequence[np.ndarray], int], Sums]
 class _Chunk(NamedTuple):
     first_model: int
     examples: GroupedExamples
-    slots: int | None  # Examples a model, padding included, where the shape is fixed.
+    slots: int | None  # Examples per model, padding included, where the shape is fixed.
 
 
 class BatchSums:
-    """A `Summing`. `gradients` may be any rule that treats each example alone.
+    """A `Summing`, which sums the gradients of batches of any size.
 
-    Under XLA every pass has one shape, which is set by the `expected_size` of a model's batch.
+    Args:
+      classifier: The model.
+      inputs: The examples from which batches are read.
+      mean: It does any clipping.
+      placement: The devices.
+      expected_size: The expected size of a model's batch. Under XLA it sets the one shape of every
+        forward pass.
+      gradients: Any rule that treats each example alone.
+      many_models: Whether a call may be for more than one model.
+      physical_batch_size: The most examples in a forward pass, if the user chose that.
+      seed: The public seed of augmentation.
     """
 
     def __init__(
@@ -62,7 +72,8 @@ class BatchSums:
     ) -> None:
         self._classifier, self._inputs, self._placement = classifier, inputs, placement
         self._seed = seed
-        self._usual_most = math.ceil(expected_size + 3 * math.sqrt(expected_size))
+        # Three standard deviations above the mean, which a Poisson sample seldom passes.
+        self._large_batch = math.ceil(expected_size + 3 * math.sqrt(expected_size))
         self._batch = training_batch(classifier, placement, physical_batch_size)
         if mean.clips and not classifier.shares_backbone:
             gradients = functools.partial(_each_example_alone, gradients)
@@ -92,10 +103,11 @@ class BatchSums:
         )
 
     def __call__(self, weights: Tensors, samples: Sequence[np.ndarray], step: int) -> Sums:
-        """`samples` has each model's positions in the inputs. Any may be empty."""
+        """Returns the sums. `samples` has each model's positions in the inputs, maybe none."""
 
         def run(chunk_sums: Callable[..., Sums], chunk: _Chunk) -> tuple[int, Sums]:
-            first, count, own = chunk.first_model, len(chunk.examples.counts), weights
+            first, count = chunk.first_model, len(chunk.examples.counts)
+            own = weights
             if count < len(samples):
                 own = {name: value[first : first + count] for name, value in weights.items()}
             batch = chunk.examples.read(self._inputs, self._placement, chunk.slots)
@@ -112,10 +124,10 @@ class BatchSums:
         return self._batch.fit(attempt)
 
     def _chunks(self, samples: Sequence[np.ndarray], size: int, step: int) -> Iterator[_Chunk]:
-        """Several models' whole batches, or equal parts of one model's."""
+        """Yields several models' whole batches, or equal parts of one model's."""
         slots = None
         if self._placement.xla:
-            slots = size = math.ceil(self._usual_most / math.ceil(self._usual_most / size))
+            slots = size = math.ceil(self._large_batch / math.ceil(self._large_batch / size))
         longest = slots or max(1, *map(len, samples))
         together = max(1, self._batch.size // longest) if self._classifier.shares_backbone else 1
         for first in range(0, len(samples), together):
@@ -135,7 +147,7 @@ class BatchSums:
 def _each_example_alone(
     gradients: GradientFunction, classifier: Classifier, weights: Tensors, batch: Batch
 ) -> Gradients:
-    """The gradient of each example of one model, where `gradients` would give only their sum."""
+    """Returns each example's gradient, for one model, where `gradients` gives only their sum."""
     assert classifier.extractor
 
     def of_one(example: tuple[tf.Tensor, ...]) -> Gradients:

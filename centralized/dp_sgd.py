@@ -18,9 +18,9 @@ from filmfed.training.means import Mean
 
 
 class State(NamedTuple):
-    """After `step` steps. Weights, and their slots by weight, have a leading axis of models.
+    """The state after `step` steps. Weights and the optimizer's slots are [models, ...].
 
-    `noise` is the mechanism's memory, which is secret.
+    `noise` is the state of correlated noise, which is secret.
     """
 
     weights: Tensors
@@ -30,7 +30,7 @@ class State(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """`gradient` is the released mean. The rest is over all models, and outside ε."""
+    """A step's released mean `gradient`, and metrics over all models, which ε does not cover."""
 
     gradient: Tensors
     examples: int
@@ -42,11 +42,11 @@ class DpSgd:
     """Samples, clips, sums, adds noise once, and updates. It holds no trainable state.
 
     Args:
-      sampler: Gives the rate at which each model's examples take part.
-      sums: A `BatchSums` over the same `mean`.
-      mean: Private or plain.
-      rule: What to do with the mean.
-      secret: For sampling.
+      sampler: Draws each model's batch from its own examples.
+      sums: Sums a batch's gradients, which it clips through the same `mean`.
+      mean: Adds any noise, and divides by the expected batch size.
+      rule: Updates the weights with that mean.
+      secret: The source of the sampling.
     """
 
     def __init__(
@@ -64,7 +64,10 @@ class DpSgd:
     def step(
         self, state: State, members: Sequence[np.ndarray], stream: int = 0
     ) -> tuple[State, Outcome]:
-        """`members` has each model's own examples. Each set of models needs its own `stream`."""
+        """Returns the next state and the outcome. `members` has each model's example positions.
+
+        Each set of models that shares this object needs its own `stream` of noise and samples.
+        """
         draw = (stream << 32) + state.step
         rng = self._secret.generator("batch", draw)
         samples = [self._sample(own, rng, state.step) for own in members]
@@ -99,7 +102,7 @@ class DpSgd:
         return weights, slots, noise, gradient
 
     def start(self, weights: Mapping[str, Any], models: int = 1) -> State:
-        """Every model begins at `weights`."""
+        """Returns the first state of so many models, which all begin at `weights`."""
         stacked = {name: tf.repeat(value[None], models, 0) for name, value in weights.items()}
         slots = {
             name: {slot: tf.zeros_like(value) for slot in self._rule.slots()}
@@ -108,26 +111,9 @@ class DpSgd:
         return State(stacked, slots, 0, self._mean.initial_noise(Layout(stacked).size))
 
     def models(self, state: State) -> list[Weights]:
-        """The weights that each model predicts with."""
+        """Returns the weights that each model predicts with."""
         stacked = {
             name: self._rule.estimate(value, state.slots[name]).numpy()
             for name, value in state.weights.items()
         }
         return [dict(zip(stacked, own, strict=True)) for own in zip(*stacked.values(), strict=True)]
-
-
-def state_to_arrays(state: State) -> Weights:
-    arrays = {f"weights/{name}": value.numpy() for name, value in state.weights.items()}
-    for name, slots in state.slots.items():
-        arrays |= {f"{slot}/{name}": value.numpy() for slot, value in slots.items()}
-    return arrays
-
-
-def state_from_arrays(like: State, arrays: Mapping[str, np.ndarray], step: int) -> State:
-    weights = {name: tf.constant(arrays[f"weights/{name}"]) for name in like.weights}
-    slots = {
-        name: {slot: tf.constant(arrays[f"{slot}/{name}"]) for slot in own}
-        for name, own in like.slots.items()
-    }
-    noise = {name: tf.constant(arrays.get(name, start)) for name, start in like.noise.items()}
-    return State(weights, slots, step, noise)

@@ -13,7 +13,7 @@ _GROUPS_OF_MAPS = 27
 
 
 def classifier_with(head: HeadSpec, linear: Classifier) -> Classifier:
-    """Returns the classifier with this head in place of its linear one, if that fits its features."""
+    """Returns the classifier with this head in place of its linear one, or refuses the head."""
     if head == HeadSpec():
         return linear
     *sides, channels = linear.feature_shape

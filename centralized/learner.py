@@ -38,7 +38,7 @@ class Job:
       train: The private examples.
       classifier: The model, before any statistics of the features are known.
       normalizer: Finds those statistics.
-      secret: For noise and sampling. Each job needs its own.
+      secret: The source of noise and sampling. Each job needs its own.
       stated_noise: The multiplier that a resumed run began with.
       mechanism: The mechanism of the sampled steps.
       plan: Overrides the spec's budget, when this is one trial among several that share it.
@@ -100,12 +100,13 @@ class Learner(abc.ABC):
     full_batch_shares: tuple[float, ...] = ()
 
     def __init__(self, job: Job) -> None:
-        self.job, self.classifier = job, job.classifier
+        self.job = job
+        self.classifier = job.classifier
         self.batch_size = len(job.train)
 
     @functools.cached_property
     def sampler(self) -> Sampler:
-        """What draws each batch."""
+        """The sampler that draws each batch."""
         return self.job.mechanism.sampler(len(self.job.train), self.batch_size)
 
     @abc.abstractmethod
@@ -176,8 +177,10 @@ class Learner(abc.ABC):
 
     def guarantee(self, segments: Sequence[int]) -> Guarantee | None:
         """Returns the guarantee of the ledger's segments, or None if there is no noise."""
-        plan, noised = self.charged(segments), segments if self.noised_steps else []
-        return plan.guarantee(noised, seeded=self.job.secret.is_seeded) if plan else None
+        if not (plan := self.charged(segments)):
+            return None
+        noised = segments if self.noised_steps else []
+        return plan.guarantee(noised, seeded=self.job.secret.is_seeded)
 
     def secrets(self) -> Arrays:
         """Returns the state of correlated noise. `load` gets it too, unless it was lost."""
@@ -232,11 +235,11 @@ class SolvedHead(Learner):
         self.solution: Weights = {}
 
     def weights(self) -> Weights:
-        """Returns the solution."""
+        """Returns the weights that were solved for."""
         return self.solution
 
     def arrays(self) -> Arrays:
-        """Returns the solution."""
+        """Returns the same weights, which are its whole state."""
         return self.solution
 
     def load(self, arrays: Arrays, step: int) -> None:

@@ -1,4 +1,4 @@
-"""Statistics of the private features that are paid for, and then applied to every example."""
+"""Statistics of the private features that count towards ε, and are applied to every example."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -15,7 +15,12 @@ _LEAST_VARIANCE = 1e-5
 
 
 class Normalizer:
-    """This one asks for nothing. See `make_plan` for the two ways to ask for a full-batch sum."""
+    """Finds statistics of the features by full-batch sums. This base class finds none.
+
+    Attributes:
+      full_batch_noise: The noise multipliers of sums whose noise is fixed.
+      full_batch_shares: The shares of the budget of sums whose noise is calibrated.
+    """
 
     full_batch_noise: tuple[float, ...] = ()
     full_batch_shares: tuple[float, ...] = ()
@@ -23,12 +28,12 @@ class Normalizer:
     def fit(
         self, base: Normalization, features: Inputs, noise: Sequence[float | None], secret: Secret
     ) -> Normalization:
-        """`base` with an offset or a scale. `noise` has a multiplier for each sum asked for."""
+        """Returns `base` with a fitted offset or scale. `noise` has a multiplier for each sum."""
         return base
 
 
 class Centring(Normalizer):
-    """Subtracts the mean. The base must scale features to norm 1, which bounds their sum."""
+    """Subtracts the mean, for a `share` of the budget. The base must scale features to norm 1."""
 
     def __init__(self, share: float) -> None:
         self.full_batch_shares = (share,)
@@ -36,6 +41,7 @@ class Centring(Normalizer):
     def fit(
         self, base: Normalization, features: Inputs, noise: Sequence[float | None], secret: Secret
     ) -> Normalization:
+        """Returns `base` with the noised mean as its offset."""
         records = example_records(features, lambda x, _: [flattened(base(x))])
         total = private_sum(records, noise[0], secret)
         mean = total / len(features)
@@ -49,7 +55,8 @@ class Centring(Normalizer):
 class ChannelStatistics(Normalizer):
     """Private normalisation (Tramèr and Boneh, 2021), by each channel's mean and variance.
 
-    It takes two full-batch sums: of each example's channel means of x, and of x², each clipped whole.
+    It takes two full-batch sums, of each example's channel means of x and of x². Those vectors are
+    clipped to `mean_clip` and to `square_clip`.
     """
 
     def __init__(self, noise_multiplier: float, mean_clip: float, square_clip: float) -> None:
@@ -59,6 +66,8 @@ class ChannelStatistics(Normalizer):
     def moment(
         self, power: int, base: Normalization, features: Inputs, noise: float | None, secret: Secret
     ) -> np.ndarray:
+        """Returns each channel's noised mean of x (`power` 1) or of x² (`power` 2), [channels]."""
+
         def channel_means(x: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
             return [tf.reduce_mean(base(x) ** power, list(range(1, x.shape.rank - 1)))]
 
@@ -69,6 +78,7 @@ class ChannelStatistics(Normalizer):
     def fit(
         self, base: Normalization, features: Inputs, noise: Sequence[float | None], secret: Secret
     ) -> Normalization:
+        """Returns `base` with the offset and the scale that standardise each channel."""
         mean = self.moment(1, base, features, noise[0], secret)
         square = self.moment(2, base, features, noise[1], secret)
         # A variance below the noise is not known, and dividing by it would blow a channel up.
@@ -78,4 +88,5 @@ class ChannelStatistics(Normalizer):
 
 
 def flattened(x: tf.Tensor) -> tf.Tensor:
+    """Returns [examples, ...] features as [examples, size]."""
     return tf.reshape(x, [-1, x.shape[1:].num_elements()])

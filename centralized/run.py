@@ -31,7 +31,7 @@ from filmfed.training.identity import identity_of
 from filmfed.training.loop import Row, run_steps
 from filmfed.training.search import Searchable
 
-_STEPS_A_PRICING = 100  # Pricing ε takes as long as this many steps on features.
+_STEPS_PER_EPSILON = 100  # Computing ε takes as long as this many steps on features.
 _LEARNERS: dict[type, Callable[[Job], Learner]] = {
     DescentSpec: Descent,
     LangevinSpec: Langevin,
@@ -70,12 +70,14 @@ class CentralTraining(Searchable):
         data: DataFacts,
         tuning: Mapping[str, Any] | None = None,
     ) -> None:
-        self._job, self._tuning = job, {"tuning": tuning} if tuning else {}
+        self._job = job
+        self._tuning = {"tuning": tuning} if tuning else {}
         self._learner = learner = learner_of(job)
         self.task, self.splits, self.data = job.task, splits, data
-        self.steps, self.population = learner.steps, len(job.train)
+        self.steps = learner.steps
+        self.population = len(job.train)
         self._steps_per_eval = job.spec.scoring.interval * learner.steps_per_epoch
-        stride = self._steps_per_eval or max(_STEPS_A_PRICING, learner.noised_steps // 10)
+        stride = self._steps_per_eval or max(_STEPS_PER_EPSILON, learner.noised_steps // 10)
         self.milestones = math.ceil(learner.noised_steps / stride)
         self._inputs: dict[str, Inputs] = {}
 
@@ -117,13 +119,14 @@ class CentralTraining(Searchable):
 
     def guarantee(self, segments: Sequence[int]) -> Guarantee | None:
         """Returns the guarantee of the ledger's segments of steps, or None without noise."""
-        guarantee, search = self._learner.guarantee(segments), self._job.spec.search
-        if guarantee and search:
+        if not (guarantee := self._learner.guarantee(segments)):
+            return None
+        if search := self._job.spec.search:
             guarantee = guarantee.noting(
                 f"The settings were chosen by {search.trials} trials on the same examples, "
                 "outside ε."
             )
-        return self.with_public_facts(guarantee) if guarantee else None
+        return self.with_public_facts(guarantee)
 
     def with_public_facts(self, guarantee: Guarantee) -> Guarantee:
         """Returns the guarantee with what it assumes of the data."""

@@ -54,7 +54,7 @@ def best_trial(job: Job, folder: Path, count: int) -> dict[str, Any]:
 
     Args:
       job: The model to tune.
-      folder: The run's. Finished trials are stored there, and are never run again.
+      folder: The run's folder. Finished trials are stored there, and are never run again.
       count: The number of trials.
 
     Returns:
@@ -94,8 +94,9 @@ def search_space(population: int, clips: bool) -> dict[str, Any]:
 
 
 def _suggestion(job: Job, trials: list[dict[str, Any]]) -> Point:
-    """It is a function of the trials so far, so that a resumed study goes on as it would have."""
-    optuna, space = import_optuna(), search_space(len(job.train), job.spec.privacy is not None)
+    """Returns the next point. It depends only on past trials, so a resumed search repeats it."""
+    optuna = import_optuna()
+    space = search_space(len(job.train), clips=job.spec.privacy is not None)
     own_seed = int(generator(job.spec.seed, "tuning", len(trials)).integers(2**31))
     sampler = optuna.samplers.TPESampler(seed=own_seed)
     study = optuna.create_study(direction="maximize", sampler=sampler)

@@ -93,7 +93,7 @@ def attack(config: AttackConfig, dataset: Dataset | None = None) -> dict[str, An
 
 
 def _shadow_models_needed(present: int, population: int) -> dict[str, int]:
-    """By false-positive rate, for those that have too few. Warns of each."""
+    """Warns of each false-positive rate that needs more models, and returns how many it needs."""
     needed = {rate: lira.shadow_models_needed(rate, population) for rate in lira.RATES}
     lacking = {str(rate): count for rate, count in needed.items() if count > present}
     for rate, count in lacking.items():

@@ -16,7 +16,10 @@ _ROC_RATES = np.union1d(np.logspace(-6, 0, 121), np.linspace(0, 1, 101))
 
 
 def confidence(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """log p − log(1 − p) of the true class, which stays exact where p rounds to 1."""
+    """Returns log p − log(1 − p) of each true class, from [examples, classes] logits.
+
+    It stays exact where p rounds to 1.
+    """
     others, at = logits.astype(np.float64), (np.arange(len(labels)), labels)
     own = others[at]
     others[at] = -np.inf
@@ -24,6 +27,11 @@ def confidence(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def attack_scores(statistics: np.ndarray, members: np.ndarray) -> dict[str, np.ndarray]:
+    """Returns the scores of the "online", "offline" and "loss_threshold" attacks.
+
+    `statistics` has each model's `confidence` in each example, and `members` whether it trained on
+    it.
+    """
     inside = _fit_without_target(statistics, members)
     outside = _fit_without_target(statistics, ~members)
     return {
@@ -34,7 +42,10 @@ def attack_scores(statistics: np.ndarray, members: np.ndarray) -> dict[str, np.n
 
 
 def _fit_without_target(values: np.ndarray, side: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each target, from the others on one side: each example's median, and one deviation."""
+    """Fits Gaussians for each target, from the other models on one side of each example.
+
+    It returns each example's median, and one standard deviation for all examples.
+    """
     order = np.argsort(np.where(side, values, np.inf), axis=0)
     ordered, ranks = np.take_along_axis(values, order, 0), np.argsort(order, axis=0)
     counts = side.sum(0) - side
@@ -57,12 +68,15 @@ def _fit_without_target(values: np.ndarray, side: np.ndarray) -> tuple[np.ndarra
 
 
 def shadow_models_needed(rate: float, non_members_each: int) -> int:
-    """For a false-positive rate to rest on more than a few false positives."""
+    """Returns the fewest shadow models with which a false-positive rate means ten such errors."""
     return math.ceil(_FEWEST_FALSE_POSITIVES / (rate * non_members_each)) - 1
 
 
 def summary(scores: np.ndarray, members: np.ndarray) -> dict[str, Any]:
-    """Pools all targets. Members are the positives. A rate with too few models has no TPR."""
+    """Returns the "auc", "advantage", "tpr_at_fpr" and "roc" of the scores of all targets.
+
+    Members are the positives. A false-positive rate for which there are too few models has no TPR.
+    """
     fpr, tpr, _ = roc_curve(members.ravel(), scores.ravel(), drop_intermediate=False)
     models, examples = members.shape
 

@@ -23,8 +23,8 @@ from filmfed.spec.run import CentralSpec, Execution
 from filmfed.training.loop import Row
 from filmfed.training.task import Task
 
-_MODELS_A_BLOCK = 8
-_BYTES_A_SCORE = 32
+_MODELS_PER_BLOCK = 8
+_BYTES_PER_SCORE = 32
 
 
 class ShadowModels:
@@ -56,12 +56,12 @@ class ShadowModels:
             raise InputError("The attack needs at least 2 training examples.")
         half = self.pool.subset(np.arange(len(self.pool) // 2))
         scores = (spec.shadow_models + 1) * len(self.pool)
-        require_memory(_BYTES_A_SCORE * scores, f"--shadow_models={spec.shadow_models}")
+        require_memory(_BYTES_PER_SCORE * scores, f"--shadow_models={spec.shadow_models}")
         self.task = Task(spec.model, dataset, execution, seed=spec.seed, private=bool(spec.privacy))
         self.recipe = Descent(Job.of(spec, self.task, half))
         count = spec.shadow_models + 1
         self.members = generator(spec.seed, "members").random((count, len(self.pool))) < 0.5
-        self.blocks = np.split(np.arange(count), range(_MODELS_A_BLOCK, count, _MODELS_A_BLOCK))
+        self.blocks = np.split(np.arange(count), range(_MODELS_PER_BLOCK, count, _MODELS_PER_BLOCK))
 
     @functools.cached_property
     def inputs(self) -> Inputs:
@@ -79,13 +79,17 @@ class ShadowModels:
         return self.task.predictor(self.task.classifier)
 
     def train_block(self, block: int) -> Arrays:
-        """Each of its models' "confidence" in each example, and whether it is "right"."""
+        """Trains one block of models, and returns two arrays of [models, pool].
+
+        They are each model's "confidence" in each example, and whether it is "right" about it.
+        """
         members = [np.flatnonzero(self.members[model]) for model in self.blocks[block]]
         start = self.task.classifier.initial_weights(self.task.seed)
         state = self._optimizer.start(start, len(members))
         for _ in range(self.recipe.steps):
             state, _ = self._optimizer.step(state, members, stream=block)
-        labels, confidences, right = self.pool.labels, [], []
+        labels = self.pool.labels
+        confidences, right = [], []
         for weights in self._optimizer.models(state):
             logits = self._predictor.logits(weights, self.inputs)
             confidences.append(confidence(logits, labels))
@@ -96,7 +100,11 @@ class ShadowModels:
 
 
 class Collector:
-    """The `Trainer` whose steps are blocks. `train_blocks` yields their results in order."""
+    """The `Trainer` whose steps are blocks. `train_blocks` yields their results in order.
+
+    Attributes:
+      found: The arrays of `ShadowModels.train_block`, for all models.
+    """
 
     def __init__(
         self, shadows: ShadowModels, train_blocks: Callable[[Sequence[int]], Iterator[Arrays]]
@@ -107,8 +115,10 @@ class Collector:
         self.found: Arrays = {"confidence": np.zeros(shape), "right": np.zeros(shape, bool)}
 
     def step(self, index: int) -> Row:
+        """Records the next block's results, and returns its metrics."""
         shadows, recipe = self._shadows, self._shadows.recipe
-        self._results = self._results or self._train_blocks(range(index, len(shadows.blocks)))
+        if self._results is None:
+            self._results = self._train_blocks(range(index, len(shadows.blocks)))
         models = shadows.blocks[index]
         for name, values in next(self._results).items():
             self.found[name][models] = values
@@ -116,7 +126,9 @@ class Collector:
         return {"models": int(models[-1]) + 1, "examples": round(examples)}
 
     def state(self) -> tuple[Arrays, Arrays]:
+        """Returns the results so far, and no secrets."""
         return self.found, {}
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        """Takes the results that a checkpoint holds."""
         self.found = {name: values.copy() for name, values in checkpoint.arrays.items()}

@@ -21,7 +21,7 @@ from filmfed.training.means import PrivateMean
 
 
 class AuditedDescent(Descent):
-    """Canaries are the members after the real examples, and are sampled at the same rate."""
+    """DP-SGD with canaries, which follow the real examples and are sampled at the same rate."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -35,8 +35,10 @@ class AuditedDescent(Descent):
         self.members = [np.arange(len(job.train) + len(self._canaries))]
 
     def sums(self, inputs: Inputs, many_models: bool) -> Summing:
-        real_sums, real, layout = super().sums(inputs, many_models), len(inputs), self._layout
-        mean = self.mean
+        """Returns what sums the clipped gradients of both the examples and the canaries."""
+        real_sums = super().sums(inputs, many_models)
+        real = len(inputs)
+        layout, mean = self._layout, self.mean
         assert isinstance(mean, PrivateMean)
 
         @tf.function(
@@ -55,17 +57,20 @@ class AuditedDescent(Descent):
         return with_canaries
 
     def observe(self, outcome: Outcome) -> None:
+        """Scores the canaries against the step's released gradient."""
         self._canaries.observe(self._layout.join_arrays(outcome.gradient), self.clip())
 
     def findings(self) -> dict[str, Any]:
-        """Only the steps that the model kept are observed, so they are held to their own ε."""
+        """Returns the audit. It saw only the steps that the model kept, so it tests their ε."""
         assert self.plan
         found = self._canaries.audit(self.plan.epsilon(), self.plan.delta)
         return {"audit": dataclasses.asdict(found)}
 
     def arrays(self) -> Arrays:
+        """Returns the optimizer's arrays and the canaries' state."""
         return super().arrays() | self._canaries.state()
 
     def load(self, arrays: Arrays, step: int) -> None:
+        """Restores the optimizer and the canaries."""
         super().load(arrays, step)
         self._canaries.restore(arrays, self._layout.size)

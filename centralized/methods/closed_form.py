@@ -39,7 +39,9 @@ class ClosedFormHead(SolvedHead):
         self.full_batch_shares = method.shares
 
     def advance(self, index: int) -> Row:
-        (width,), multi_label = self.classifier.feature_shape, self.classifier.multi_label
+        """Fits the head and the normalization of its features."""
+        (width,) = self.classifier.feature_shape
+        multi_label = self.classifier.multi_label
         arrays = fit_head(_MeansOverExamples(self), width, multi_label, self._refinement_steps)
         self.solution, normalization = weights_and_normalization(arrays)
         self.classifier = dataclasses.replace(self.classifier, normalization=normalization)
@@ -47,10 +49,11 @@ class ClosedFormHead(SolvedHead):
 
 
 class _MeansOverExamples:
-    """`PrivateMeans`."""
+    """The `PrivateMeans` in which each example is one record."""
 
     def __init__(self, learner: Learner) -> None:
-        self._learner, self._numbers = learner, itertools.count()
+        self._learner = learner
+        self._numbers = itertools.count()
 
     def of_rows(self, rows: Rows, clip: float) -> Noisy:
         return self._mean(lambda x, y: [rows(x, y)], clip)
@@ -62,7 +65,9 @@ class _MeansOverExamples:
         self, record: Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]], clip: float
     ) -> Noisy:
         learner, number = self._learner, next(self._numbers)
-        noise, count = learner.full_batch_multipliers()[1][number] or 0.0, len(learner.inputs)
+        _, multipliers = learner.full_batch_multipliers()
+        noise = multipliers[number] or 0.0
+        count = len(learner.inputs)
 
         def records(features: tf.Tensor, labels: tf.Tensor) -> list[np.ndarray]:
             rows = label_rows(labels.numpy(), learner.classifier.num_classes)

@@ -4,8 +4,9 @@ import functools
 
 import numpy as np
 
+from filmfed.backend import tf
 from filmfed.centralized.batch_sums import BatchSums, GradientFunction, Summing
-from filmfed.centralized.dp_sgd import DpSgd, Outcome, State, state_from_arrays, state_to_arrays
+from filmfed.centralized.dp_sgd import DpSgd, Outcome, State
 from filmfed.centralized.learner import Job, Learner
 from filmfed.centralized.update_rules import Adam, Sgd, UpdateRule
 from filmfed.devices.feeds.inputs import Inputs
@@ -18,12 +19,18 @@ from filmfed.training.means import Mean, PlainMean, PrivateMean
 
 
 class Descent(Learner):
-    """A variant overrides `rule`, `gradients` or `clip`."""
+    """Trains by steps of `DpSgd`. A variant overrides `rule`, `gradients` or `clip`.
+
+    Attributes:
+      method: The epochs, the batch size and the clip.
+      members: The positions from which batches are sampled, in a list of one model.
+    """
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         assert isinstance(job.spec.method, StepsSpec)
-        self.method, population = job.spec.method, len(job.train)
+        self.method = job.spec.method
+        population = len(job.train)
         self.batch_size = self.method.batch_size_for(population)
         self.steps_per_epoch = self.method.steps_per_epoch(population)
         self.steps = self.noised_steps = self.method.epochs * self.steps_per_epoch
@@ -38,20 +45,24 @@ class Descent(Learner):
         return Sgd(optimizer.learning_rate, optimizer.momentum)
 
     def gradients(self) -> GradientFunction:
+        """Returns the function that gives the gradients of a batch's examples."""
         return Classifier.gradients
 
     def clip(self) -> float:
+        """Returns the bound on the norm of an example's gradient."""
         assert self.method.clip
         return self.method.clip
 
     @functools.cached_property
     def mean(self) -> Mean:
+        """The mean of a batch's gradients, which clips and adds noise if the run has a plan."""
         if self.plan is None:
             return PlainMean(self.batch_size)
         noise, secret = self.plan.noise_multiplier, self.job.secret.branch("steps")
         return PrivateMean(self.clip(), noise, self.batch_size, secret, self.job.mechanism)
 
     def sums(self, inputs: Inputs, many_models: bool) -> Summing:
+        """Returns what sums gradients over batches of `inputs`, for one model or for many."""
         return BatchSums(
             self.classifier,
             inputs,
@@ -65,9 +76,9 @@ class Descent(Learner):
         )
 
     def optimizer(self, inputs: Inputs, *, many_models: bool = False) -> DpSgd:
-        """These settings, over any inputs."""
-        job, sums = self.job, self.sums(inputs, many_models)
-        return DpSgd(self.sampler, sums, self.mean, self.rule(), job.secret)
+        """Returns the DP-SGD step with this method's settings, over any inputs."""
+        sums = self.sums(inputs, many_models)
+        return DpSgd(self.sampler, sums, self.mean, self.rule(), self.job.secret)
 
     @functools.cached_property
     def _optimizer(self) -> DpSgd:
@@ -78,6 +89,7 @@ class Descent(Learner):
         return self._optimizer.start(self.classifier.initial_weights(self.job.spec.seed))
 
     def advance(self, index: int) -> Row:
+        """Takes one step, and returns its metrics."""
         self._state, outcome = self._optimizer.step(self._state, self.members)
         self.observe(outcome)
         return {
@@ -88,18 +100,32 @@ class Descent(Learner):
         }
 
     def observe(self, outcome: Outcome) -> None:
-        """Called after each step."""
+        """Lets a subclass see each step's outcome."""
 
     def weights(self) -> Weights:
+        """Returns the weights to predict with so far."""
         return self._optimizer.models(self._state)[0]
 
     def arrays(self) -> Arrays:
-        return state_to_arrays(self._state)
+        """Returns the weights and the optimizer's slots."""
+        arrays = {f"weights/{name}": value.numpy() for name, value in self._state.weights.items()}
+        for name, slots in self._state.slots.items():
+            arrays |= {f"{slot}/{name}": value.numpy() for slot, value in slots.items()}
+        return arrays
 
     def secrets(self) -> Arrays:
+        """Returns the state of correlated noise, if the mechanism has any."""
         if not self.job.mechanism.initial_state(1):
             return {}
         return {name: value.numpy() for name, value in self._state.noise.items()}
 
     def load(self, arrays: Arrays, step: int) -> None:
-        self._state = state_from_arrays(self._state, arrays, step)
+        """Restores the weights, the slots and any state of the noise."""
+        start = self._state
+        weights = {name: tf.constant(arrays[f"weights/{name}"]) for name in start.weights}
+        slots = {
+            name: {slot: tf.constant(arrays[f"{slot}/{name}"]) for slot in own}
+            for name, own in start.slots.items()
+        }
+        noise = {name: tf.constant(arrays.get(name, first)) for name, first in start.noise.items()}
+        self._state = State(weights, slots, step, noise)

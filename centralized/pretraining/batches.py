@@ -23,7 +23,15 @@ _LARGEST_STORED_SCALE = 2  # Of a view's side, which leaves a small crop some de
 
 
 class Batches:
-    """Pillow makes the views, or else the compiled step does, from images on the device."""
+    """The batches of a run, as views of `size` pixels of the images in `split`.
+
+    Pillow makes the views, or under XLA the compiled step does, from images on the device.
+
+    Attributes:
+      size: The images in a batch.
+      per_epoch: The batches in an epoch.
+      count: The batches in the whole run.
+    """
 
     def __init__(
         self,
@@ -48,7 +56,7 @@ class Batches:
         self._feed = feed_of(stored, placement) if placement.xla else None
 
     def read(self, numbers: range) -> Iterator[tuple[Any, np.ndarray]]:
-        """What `pixels` takes, and the labels, of each batch."""
+        """Returns an iterator over the numbered batches: the inputs for `pixels`, and labels."""
         positions = np.stack([self._positions(number) for number in numbers])
         labels = self._split.labels[positions].astype(np.int32)
         if self._feed:
@@ -59,7 +67,7 @@ class Batches:
         return zip(inputs, labels, strict=True)
 
     def pixels(self, inputs: Any) -> tf.Tensor:
-        """Inside the step: each image's views side by side, from 0 to 255."""
+        """Returns a batch's views, [views, size, size, 3] from 0 to 255, image by image."""
         if not self._feed:
             return tf.cast(inputs, tf.float32)
         stored, drawn = inputs

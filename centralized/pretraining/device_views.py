@@ -9,7 +9,11 @@ _LUMA = (0.299, 0.587, 0.114)
 
 
 def rendered(pixels: tf.Tensor, views: View, size: int) -> tf.Tensor:
-    """uint8 [images, height, width, 3] to pixels from 0 to 255. `views` has a row an image."""
+    """Returns one view of each image, [images, size, size, 3], as floats from 0 to 255.
+
+    `pixels` is uint8 [images, height, width, 3], and each field of `views` has a row for each
+    image.
+    """
     left, top, right, bottom = tf.unstack(views.box, axis=1)
     down = _resizing(top, bottom, pixels.shape[1], size)
     across = _resizing(left, right, pixels.shape[2], size)
@@ -34,16 +38,16 @@ def _filtered(x: tf.Tensor, down: tf.Tensor, across: tf.Tensor) -> tf.Tensor:
 
 
 def _resizing(start: tf.Tensor, stop: tf.Tensor, length: int, size: int) -> tf.Tensor:
-    """[images, size, length]: bilinear weights, widened where they shrink."""
+    """Returns bilinear weights, [images, size, length], which are widened where they shrink."""
     scale = ((stop - start) / size)[:, None, None]
     centres = start[:, None, None] + (tf.range(float(size))[:, None] + 0.5) * scale
     distances = tf.abs(tf.range(float(length)) + 0.5 - centres)
     return _normalized(tf.nn.relu(1 - distances / tf.maximum(scale, 1.0)))
 
 
-def _blurring(deviation: tf.Tensor, size: int) -> tf.Tensor:
+def _blurring(stddev: tf.Tensor, size: int) -> tf.Tensor:
     places = tf.range(float(size))
-    distances = (places - places[:, None]) / tf.maximum(deviation, 1e-3)[:, None, None]
+    distances = (places - places[:, None]) / tf.maximum(stddev, 1e-3)[:, None, None]
     return _normalized(tf.exp(-tf.square(distances) / 2))
 
 
@@ -55,7 +59,7 @@ def _grey(x: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(x * tf.constant(_LUMA), -1, keepdims=True)
 
 
-def _turned_hue(x: tf.Tensor, amount: tf.Tensor) -> tf.Tensor:
+def _rotated_hue(x: tf.Tensor, amount: tf.Tensor) -> tf.Tensor:
     hsv = tf.image.rgb_to_hsv(x / 255)
     return 255 * tf.image.hsv_to_rgb(tf.concat([(hsv[..., :1] + amount / 4) % 1, hsv[..., 1:]], -1))
 
@@ -65,5 +69,5 @@ _CHANGES: tuple[Callable[[tf.Tensor, tf.Tensor], tf.Tensor], ...] = (
     lambda x, amount: x + amount * x,
     lambda x, amount: x + amount * (x - tf.reduce_mean(_grey(x), [1, 2], keepdims=True)),
     lambda x, amount: x + amount * (x - _grey(x)),
-    _turned_hue,
+    _rotated_hue,
 )

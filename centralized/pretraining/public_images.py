@@ -38,6 +38,7 @@ class PublicImages:
     class_names: tuple[str, ...] = ()
 
     def sketch(self) -> Sketch:
+        """Returns the sketch of the originals, by which private data is checked for overlap."""
         return Sketch.of(self.originals.source, self.originals.rows)
 
 

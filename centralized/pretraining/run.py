@@ -136,7 +136,7 @@ def _earlier_projection(
 
 
 def _sheet(public: PublicImages, objective: Objective, size: int, seed: int) -> bytes:
-    """A row an image: the image, then views of it."""
+    """Returns a PNG file in which each row has an image, and then views of it."""
     rng, rows = generator(seed, "sheet"), []
     for row in rng.permutation(public.split.rows)[:_IMAGES_ON_SHEET].tolist():
         image = public.images.image(row)

@@ -22,7 +22,7 @@ _LARGEST_ANGLE = math.radians(30)
 
 
 def read_photo(name: str) -> Image.Image:
-    """A file, or one of `BUILT_IN_PHOTOS`."""
+    """Returns the photograph in the file `name`, or the one of `BUILT_IN_PHOTOS` so named."""
     path = Path(name).expanduser()
     if path.is_file():
         photo = decode(path, name)
@@ -40,7 +40,7 @@ def read_photo(name: str) -> Image.Image:
 
 
 class Crops(Images):
-    """Numbered crops, made on demand. A number always gives the same crop."""
+    """`count` random crops of a photograph, of `size` pixels. A row always gives the same crop."""
 
     def __init__(self, photo: Image.Image, count: int, size: int, seed: int) -> None:
         self._photo, self._count, self._size, self._seed = photo, count, size, seed
@@ -50,20 +50,22 @@ class Crops(Images):
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A digest of the photograph and of all that decides its crops."""
         return digest(np.asarray(self._photo), self._count, self._size, self._seed)
 
     def image(self, row: int) -> Image.Image:
+        """Returns that row's crop, which is rotated, sheared, and half the time recoloured."""
         rng, photo = generator(self._seed, "crop", row), self._photo
         side = min(photo.size) // 2
         left, top = (int(rng.integers(length - side + 1)) for length in photo.size)
         square = photo.crop((left, top, left + side, top + side))
-        # The margin keeps the corners of the turned crop inside the picture, mostly.
+        # The margin keeps the corners of the rotated crop inside the picture, mostly.
         roomy = resized_crop(square, round(math.sqrt(2) * self._size), rng, _SMALLEST_AREA)
-        crop = _turned_centre(roomy, self._size, rng)
+        crop = _rotated_centre(roomy, self._size, rng)
         return jitter(crop, 0.4, rng) if rng.random() < 0.5 else crop
 
 
-def _turned_centre(image: Image.Image, size: int, rng: np.random.Generator) -> Image.Image:
+def _rotated_centre(image: Image.Image, size: int, rng: np.random.Generator) -> Image.Image:
     """Rotates and shears about the centre, and keeps the middle `size` pixels."""
     angle, shear = rng.uniform(-_LARGEST_ANGLE, _LARGEST_ANGLE, 2)
     rotation = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])

@@ -21,13 +21,16 @@ from filmfed.spec.run import PretrainSpec
 from filmfed.training.loop import Row
 
 # A step of the run is a row of metrics and a chance to stop. An epoch can take hours.
-UPDATES_A_STEP = 20
+_UPDATES_PER_STEP = 20
 _STATISTICS_RATE = 0.1
 _BETA_1, _BETA_2, _ADAM_EPSILON = 0.9, 0.999, 1e-8
 
 
 class Pretrainer:
-    """A `Trainer` for `run_steps`. What `start` lacks of the objective's head begins at random."""
+    """The `Trainer` of a backbone and an objective's head, for `total_steps` steps.
+
+    Weights begin at `start`, and those of the head that it lacks begin at random.
+    """
 
     def __init__(
         self,
@@ -39,11 +42,9 @@ class Pretrainer:
         placement: Placement,
     ) -> None:
         self._architecture, self._objective, self._batches = architecture, objective, batches
-        self._learning_rate, self._weight_decay = (
-            spec.objective.learning_rate,
-            spec.objective.weight_decay,
-        )
-        self.total_steps = math.ceil(batches.count / UPDATES_A_STEP)
+        self._learning_rate = spec.objective.learning_rate
+        self._weight_decay = spec.objective.weight_decay
+        self.total_steps = math.ceil(batches.count / _UPDATES_PER_STEP)
         head = Outline.of(objective.head, architecture.outline.output_shape)
         specs = architecture.outline.specs | head.specs
         values = head.random_weights(spec.seed) | start
@@ -67,7 +68,7 @@ class Pretrainer:
     def _loss_and_gradients(
         self, inputs: Any, labels: tf.Tensor
     ) -> tuple[tf.Tensor, list[tf.Tensor], Tensors]:
-        """Also returns the batch's statistics."""
+        """Returns a batch's loss, its gradients, and its batch normalization statistics."""
         statistics: Tensors = {}
         pixels = self._batches.pixels(inputs) / 255
         with tf.GradientTape() as tape:
@@ -85,7 +86,7 @@ class Pretrainer:
             self._variables[name].assign_add(rate * (value - self._variables[name]))
 
     def _descend(self, gradients: list[tf.Tensor], done: tf.Tensor) -> None:
-        """Adam, at a rate that decays as a cosine."""
+        """Takes a step of Adam, whose learning rate decays as a cosine."""
         rate = self._learning_rate * (1 + tf.cos(math.pi * (done - 1) / self._batches.count)) / 2
         for weight, moments, gradient in zip(self._trained, self._moments, gradients, strict=True):
             tf.raw_ops.ResourceApplyAdam(
@@ -102,7 +103,8 @@ class Pretrainer:
             )
 
     def step(self, index: int) -> Row:
-        numbers = range(self._batches.count)[index * UPDATES_A_STEP :][:UPDATES_A_STEP]
+        """Updates the weights on the next few batches, and returns their metrics."""
+        numbers = range(self._batches.count)[index * _UPDATES_PER_STEP :][:_UPDATES_PER_STEP]
         batches = self._batches.read(numbers)
         try:
             loss = float(np.mean([self._update(*batch) for batch in batches]))
@@ -121,6 +123,7 @@ class Pretrainer:
         }
 
     def weights(self) -> Weights:
+        """Returns the weights and running statistics of the backbone and the head."""
         return {name: variable.numpy() for name, variable in self._variables.items()}
 
     def _whole_state(self) -> dict[str, tf.Variable]:
@@ -128,8 +131,10 @@ class Pretrainer:
         return self._variables | {f"optimizer/{index}": variable for index, variable in moments}
 
     def state(self) -> tuple[Arrays, Arrays]:
+        """Returns the weights and Adam's state, and no secrets."""
         return {name: variable.numpy() for name, variable in self._whole_state().items()}, {}
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        """Restores the weights and Adam's state."""
         for name, variable in self._whole_state().items():
             variable.assign(checkpoint.arrays[name])

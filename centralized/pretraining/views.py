@@ -19,11 +19,11 @@ class View(NamedTuple):
 
     Attributes:
       box: The left, top, right and bottom of the crop, in pixels.
-      is_flipped: From left to right.
+      is_flipped: Whether it is mirrored from left to right.
       changes: The order of brightness (0), contrast (1), saturation (2) and hue (3). -1 is none.
-      amounts: Of each of those.
+      amounts: The strength of each of those changes.
       is_grey: Whether colour is removed.
-      blur: A Gaussian's deviation in pixels, or 0.
+      blur: The standard deviation of a Gaussian blur in pixels, or 0.
     """
 
     box: Any
@@ -35,11 +35,12 @@ class View(NamedTuple):
 
 
 def supervised_view(image_size: tuple[int, ...], rng: np.random.Generator) -> View:
+    """Draws a crop and a flip, for an image of this width and height."""
     return View(_draw_box(image_size, rng, _SMALLEST_AREA), rng.random() < 0.5)
 
 
 def contrastive_view(image_size: tuple[int, ...], size: int, rng: np.random.Generator) -> View:
-    """SimCLR's (Chen et al., 2020)."""
+    """Draws a view of SimCLR's (Chen et al., 2020), to be rendered at `size` pixels."""
     view = supervised_view(image_size, rng)
     if rng.random() < 0.8:
         view = View(view.box, view.is_flipped, *_draw_jitter(0.8, rng))
@@ -51,6 +52,7 @@ def contrastive_view(image_size: tuple[int, ...], size: int, rng: np.random.Gene
 
 
 def rendered(image: Image.Image, view: View, size: int) -> Image.Image:
+    """Returns the view of the image, as a square of `size` pixels."""
     image = image.resize((size, size), Image.Resampling.BILINEAR, view.box)
     if view.is_flipped:
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
@@ -63,12 +65,15 @@ def rendered(image: Image.Image, view: View, size: int) -> Image.Image:
 def resized_crop(
     image: Image.Image, size: int, rng: np.random.Generator, smallest_area: float = _SMALLEST_AREA
 ) -> Image.Image:
-    """A random share of the image's area, of nearly square shape, stretched to a square."""
+    """Returns a random crop, of about `smallest_area` of the image or more, at `size` pixels."""
     return rendered(image, View(_draw_box(image.size, rng, smallest_area), False), size)
 
 
 def jitter(image: Image.Image, strength: float, rng: np.random.Generator) -> Image.Image:
-    """Brightness, contrast and saturation by up to `strength`, and hue by a quarter of that."""
+    """Returns the image with random changes of colour.
+
+    Brightness, contrast and saturation change by up to `strength`, and hue by a quarter of that.
+    """
     return _recoloured(image, *_draw_jitter(strength, rng))
 
 
@@ -93,20 +98,20 @@ def _recoloured(
 ) -> Image.Image:
     for change, amount in zip(changes, amounts, strict=True):
         if change == _HUE:
-            image = _turn_hue(image, amount / 4)
+            image = _rotated_hue(image, amount / 4)
         elif change >= 0:
             image = _ENHANCERS[change](image).enhance(1 + amount)
     return image
 
 
-def _turn_hue(image: Image.Image, turns: float) -> Image.Image:
+def _rotated_hue(image: Image.Image, fraction: float) -> Image.Image:
     pixels = np.array(image.convert("HSV"))
-    pixels[..., 0] += np.uint8(round(turns * 256) % 256)
+    pixels[..., 0] += np.uint8(round(fraction * 256) % 256)
     return Image.frombytes("HSV", image.size, pixels.tobytes()).convert("RGB")
 
 
 def sheet(rows: Sequence[Sequence[Image.Image]], cell: int = 96, gap: int = 4) -> bytes:
-    """A grid of images, as a PNG file."""
+    """Returns a PNG file of a grid of images, each of `cell` pixels and `gap` apart."""
     pitch = cell + gap
     page = Image.new("RGB", (len(rows[0]) * pitch + gap, len(rows) * pitch + gap), "white")
     for down, row in enumerate(rows):

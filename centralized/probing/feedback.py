@@ -20,7 +20,10 @@ from filmfed.spec.methods import DescentSpec
 
 
 def feedback_matrix(classes: int, units: int, norm: float, seed: int) -> np.ndarray:
-    """Every singular value is `norm`, so that no direction of error falls short of the bound."""
+    """Returns a random [classes, units] matrix, every singular value of which is `norm`.
+
+    So no direction of error falls short of the bound.
+    """
     drawn = generator(seed, "feedback").standard_normal((classes, units))
     left, _, right = np.linalg.svd(drawn, full_matrices=False)
     return (norm * left @ right).astype(np.float32)
@@ -28,7 +31,14 @@ def feedback_matrix(classes: int, units: int, norm: float, seed: int) -> np.ndar
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Feedback:
-    """Stands in for `Classifier.gradients`, for a head of two layers."""
+    """Stands in for `Classifier.gradients`, for a head of two layers.
+
+    Attributes:
+      matrix: Carries an error to the hidden layer, [classes, units].
+      error_clip: The bound τe on the norm of an error.
+      activation_clip: The bound τh on the norm of a layer's input.
+      sigmoid: Whether errors are of a sigmoid's outputs, as they always are with multi-label data.
+    """
 
     matrix: np.ndarray
     error_clip: float
@@ -44,9 +54,11 @@ class Feedback:
         hidden = tf.tanh(dense("hidden", x))
         logits = dense("head", hidden)
 
-        several = classifier.multi_label
-        predicted = tf.sigmoid(logits) if several or self.sigmoid else tf.nn.softmax(logits)
-        wanted = tf.cast(labels, tf.float32) if several else tf.one_hot(labels, logits.shape[-1])
+        multi_label = classifier.multi_label
+        predicted = tf.sigmoid(logits) if multi_label or self.sigmoid else tf.nn.softmax(logits)
+        wanted = (
+            tf.cast(labels, tf.float32) if multi_label else tf.one_hot(labels, logits.shape[-1])
+        )
         error = tf.clip_by_norm(predicted - wanted, self.error_clip, -1) * batch.filled()[..., None]
         fed_back = error @ self.matrix * (1 - tf.square(hidden))
         return Gradients(
@@ -68,6 +80,7 @@ class FeedbackAlignment(Descent):
     """DP-SGD on a head of two layers, with `Feedback` in place of the gradient."""
 
     def gradients(self) -> Feedback:
+        """Returns the feedback rule, whose error clip makes its bound equal the clip norm."""
         assert isinstance(self.method, DescentSpec) and self.method.feedback
         settings, model = self.method.feedback, self.classifier
         gain = math.sqrt((1 + settings.activation_clip**2) * (1 + settings.feedback_norm**2))

@@ -19,7 +19,7 @@ from filmfed.spec.methods import LangevinSpec
 
 @dataclasses.dataclass(frozen=True)
 class LangevinStep(UpdateRule):
-    """Predicts with the mean of the iterates after `burn_in` steps, which is free."""
+    """Descends the negative log posterior, and averages the iterates after `burn_in` steps."""
 
     step_size: float
     population: int
@@ -27,16 +27,19 @@ class LangevinStep(UpdateRule):
     burn_in: int
 
     def slots(self) -> tuple[str, ...]:
+        """Returns the name of the running average."""
         return ("average",)
 
     def apply(
         self, weight: tf.Tensor, slots: Tensors, gradient: tf.Tensor, step: tf.Tensor
     ) -> tuple[tf.Tensor, Tensors]:
+        """Returns the next iterate and the average so far."""
         weight -= self.step_size * (self.population * gradient + weight / self.prior_deviation**2)
         averaged = tf.maximum(step - self.burn_in, 1)
         return weight, {"average": slots["average"] + (weight - slots["average"]) / averaged}
 
     def estimate(self, weight: tf.Tensor, slots: Tensors) -> tf.Tensor:
+        """Returns the average of the iterates."""
         return slots["average"]
 
 
@@ -51,11 +54,13 @@ class Langevin(Descent):
         return self.sampler.rate / self.plan.noise_multiplier
 
     def clip(self) -> float:
+        """Returns the clip norm that was given, or the one that the step size implies."""
         if self.method.step_size:
             return self._clip_times_root_step / math.sqrt(self.method.step_size)
         return super().clip()
 
     def rule(self) -> LangevinStep:
+        """Returns the step whose size η makes the mechanism's noise √η."""
         return LangevinStep(
             step_size=(self._clip_times_root_step / self.clip()) ** 2,
             population=self.sampler.population,
@@ -64,4 +69,5 @@ class Langevin(Descent):
         )
 
     def findings(self) -> dict[str, Any]:
+        """Returns the step size and the clip norm that were used."""
         return {"langevin": {"step_size": self.rule().step_size, "l2_norm_clip": self.clip()}}

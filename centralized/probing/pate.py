@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from filmfed.centralized.learner import Job, Learner
-from filmfed.centralized.probing.teachers import Lessons
+from filmfed.centralized.probing.teachers import FullBatchTrainer
 from filmfed.centralized.probing.voting import NO_ANSWER, ConfidentGnMax
 from filmfed.console import log
 from filmfed.errors import InputError
@@ -28,7 +28,7 @@ _ANSWERS = "answers"
 
 
 class Pate(Learner):
-    """One step, so that the answers are first written out together with the student."""
+    """PATE as a single step, so that the answers are first stored together with the student."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -50,13 +50,15 @@ class Pate(Learner):
 
     @functools.cached_property
     def aggregator(self) -> ConfidentGnMax:
+        """The noisy vote, with the noise that the plan gives it."""
         return self._unscaled.with_multipliers(
             [noise or 0 for noise in self.full_batch_multipliers()[1]]
         )
 
     def advance(self, index: int) -> Row:
+        """Trains the teachers, labels the queries by their votes, and trains the student."""
         settings, task = self._settings, self.job.task
-        lessons = Lessons(
+        trainer = FullBatchTrainer(
             classifier=self.classifier,
             steps=settings.teacher_steps,
             learning_rate=settings.teacher_learning_rate,
@@ -65,34 +67,42 @@ class Pate(Learner):
             physical_batch_size=task.execution.physical_batch_size,
         )
         private, queries = task.features(self.job.train), task.features(self._queries)
-        votes = lessons.votes(private, queries, settings.num_teachers)
+        votes = trainer.votes(private, queries, settings.num_teachers)
         self._answers = self.aggregator.labels(votes, self.job.secret.branch("votes"))
         labelled = task.features(dataclasses.replace(self._queries, labels=self._answers))
         answered = np.flatnonzero(self._answers != NO_ANSWER)
-        (self._student,) = lessons.taught(lessons.optimizer(labelled), [answered])
+        (self._student,) = trainer.train(trainer.optimizer(labelled), [answered])
         return {"examples": settings.teacher_steps * len(private)}
 
     def weights(self) -> Weights:
+        """Returns the student's weights."""
         return self._student
 
     def arrays(self) -> Arrays:
+        """Returns the student's weights and the released answers."""
         return self._student | {_ANSWERS: self._answers}
 
     def load(self, arrays: Arrays, step: int) -> None:
+        """Restores the student and the answers."""
         self._student = dict(arrays)
         self._answers = self._student.pop(_ANSWERS)
 
     def guarantee(self, segments: Sequence[int]) -> Guarantee | None:
-        guarantee, paid = super().guarantee(segments), self.aggregator
+        """Returns the guarantee, with a note of the answers and checks that it covers."""
+        if not (guarantee := super().guarantee(segments)):
+            return None
+        paid = self.aggregator
         note = f"PATE, data-independent bound: {paid.answers} answers at σ = {paid.vote_noise:.4g}"
         if paid.threshold:
             note += f", and {paid.queries} checks at σ = {paid.check_noise:.4g}"
-        return guarantee and guarantee.noting(f"{note}.")
+        return guarantee.noting(f"{note}.")
 
     def fixed_facts(self) -> dict[str, Any]:
+        """Returns a digest of the public examples."""
         return {"public_examples": examples_digest(self._queries)}
 
     def findings(self) -> dict[str, Any]:
+        """Returns the aggregator's settings, and how many queries it answered."""
         answered = int(np.sum(self._answers != NO_ANSWER))
         if not answered:
             log.warning("No query was answered, so the student is blank. Lower --vote_threshold.")

@@ -25,7 +25,7 @@ _PARAMETERS_AT_ONCE = 2**22
 
 
 def assigned(split: Split, teachers: int) -> list[np.ndarray]:
-    """Each teacher's positions. An example's content alone picks its teacher."""
+    """Returns each teacher's positions in the split, chosen by each example's content alone."""
     source = split.source
 
     def teacher_of(row: int) -> int:
@@ -41,8 +41,11 @@ def assigned(split: Split, teachers: int) -> list[np.ndarray]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Lessons:
-    """Full-batch Adam on the summed loss. Nothing in it depends on any other model's examples."""
+class FullBatchTrainer:
+    """Trains teachers and students by full-batch Adam on the summed loss, without privacy.
+
+    No model depends on any other model's examples.
+    """
 
     classifier: Classifier
     steps: int
@@ -52,6 +55,7 @@ class Lessons:
     physical_batch_size: int | None = None
 
     def optimizer(self, inputs: Inputs, models: int = 1) -> DpSgd:
+        """Returns the step for so many models, among which the inputs are divided."""
         mean, everyone = PlainMean(1), PoissonSampler(len(inputs), len(inputs))
         sums = BatchSums(
             self.classifier,
@@ -64,14 +68,18 @@ class Lessons:
         )
         return DpSgd(everyone, sums, mean, Adam(self.learning_rate), Secret())
 
-    def taught(self, optimizer: DpSgd, members: Sequence[np.ndarray]) -> list[Weights]:
+    def train(self, optimizer: DpSgd, members: Sequence[np.ndarray]) -> list[Weights]:
+        """Returns the weights of one model for each array of example positions in `members`."""
         state = optimizer.start(self.classifier.initial_weights(self.seed), len(members))
         for _ in range(self.steps):
             state, _ = optimizer.step(state, members)
         return optimizer.models(state)
 
     def votes(self, private: Inputs, queries: Inputs, teachers: int) -> np.ndarray:
-        """[queries, classes]. These counts are private, as are the teachers."""
+        """Trains so many teachers, and returns their votes, [queries, classes].
+
+        The counts have no noise yet, so they must stay secret, as must the teachers.
+        """
         members, optimizer = assigned(private.split, teachers), self.optimizer(private, teachers)
         predictor = Predictor(self.classifier, self.placement, self.physical_batch_size)
         parameters = sum(value.size for value in self.classifier.initial_weights().values())
@@ -80,7 +88,7 @@ class Lessons:
         with progress_bar("Teachers", teachers, "teacher", leave=False) as bar:
             for first in range(0, teachers, together):
                 block = members[first : first + together]
-                for own, weights in zip(block, self.taught(optimizer, block), strict=True):
+                for own, weights in zip(block, self.train(optimizer, block), strict=True):
                     # Classes that a teacher never saw tie, so it does not vote for them.
                     if len(seen := np.unique(private.split.labels[own])):
                         choices = seen[predictor.logits(weights, queries)[:, seen].argmax(1)]

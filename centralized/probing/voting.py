@@ -1,6 +1,6 @@
 """Confident GNMax (Papernot et al., 2018), with its data-independent cost.
 
-An example reaches one teacher, which has one vote a query. So it moves the largest count by at
+An example reaches one teacher, which has one vote per query. So it moves the largest count by at
 most 1, and the vector of counts by at most √2.
 """
 
@@ -20,11 +20,11 @@ class ConfidentGnMax:
     """Checks up to `queries` vote counts against `threshold`, and answers up to `answers`.
 
     Attributes:
-      queries: Checks paid for.
-      answers: Answers paid for.
-      threshold: In votes. At 0 there are no checks, and they cost nothing.
-      check_noise: Deviation of the noise on the largest count (σ₁).
-      vote_noise: Deviation of the noise on each count (σ₂).
+      queries: The number of checks that ε covers.
+      answers: The number of answers that ε covers.
+      threshold: The votes that the top class needs for an answer. At 0 there are no checks.
+      check_noise: The standard deviation of the noise on the largest count (σ₁).
+      vote_noise: The standard deviation of the noise on each count (σ₂).
     """
 
     queries: int
@@ -34,17 +34,18 @@ class ConfidentGnMax:
     vote_noise: float
 
     def multipliers(self) -> tuple[float, ...]:
-        """Of two single Gaussians that cost exactly what all the answers and all the checks do."""
+        """Returns the multipliers of Gaussians that cost what all answers, and any checks, do."""
         answers = self.vote_noise / math.sqrt(2 * self.answers)
         checks = self.check_noise / math.sqrt(self.queries)
         return (answers, checks) if self.threshold else (answers,)
 
     def shares(self) -> tuple[float, ...]:
-        """How those divide a budget."""
+        """Returns the share of the budget that each of `multipliers` takes."""
         precisions = [multiplier**-2 for multiplier in self.multipliers()]
         return tuple(precision / sum(precisions) for precision in precisions)
 
     def with_multipliers(self, multipliers: Sequence[float]) -> "ConfidentGnMax":
+        """Returns the aggregator whose noise has these `multipliers`."""
         return dataclasses.replace(
             self,
             vote_noise=multipliers[0] * math.sqrt(2 * self.answers),
@@ -52,7 +53,7 @@ class ConfidentGnMax:
         )
 
     def labels(self, votes: np.ndarray, secret: Secret) -> np.ndarray:
-        """From [queries, classes] counts to a class each, or `NO_ANSWER`."""
+        """Returns a class or `NO_ANSWER` for each query, from [queries, classes] votes."""
         asked = np.arange(min(len(votes), self.queries))
         if self.threshold:
             noise = self.check_noise * secret.normal("checks", size=len(asked))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from filmfed.console import log, progress_bar
+from filmfed.extras import import_extra
 from filmfed.runs.checkpoints import Arrays, Checkpoint
 from filmfed.runs.run_folder import RunFolder
 
@@ -17,13 +18,16 @@ _STOPPED = "stopped"
 
 
 class Trainer(Protocol):
+    """Anything that trains in steps, and can be stored and restored between them."""
+
     def step(self, index: int) -> Row:
         """Runs the step after `index` finished ones, and returns its metrics."""
 
     def state(self) -> tuple[Arrays, Arrays]:
-        """What a checkpoint holds: its arrays and its secrets."""
+        """Returns what a checkpoint holds: its arrays, and those that must stay secret."""
 
-    def restore(self, checkpoint: Checkpoint) -> None: ...
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Goes back to the state that a checkpoint holds."""
 
 
 def run_steps(
@@ -35,20 +39,33 @@ def run_steps(
     status: Callable[[Row], str] = lambda row: "",
     should_stop: Callable[[list[Row]], bool] | None = None,
 ) -> list[Row]:
-    """Carries the run on to `total` steps, and returns all its rows.
+    """Trains or resumes a run up to `total` steps, and returns a row of metrics for each step.
 
-    `annotate` adds metrics after a step, outside its time. `status` goes on the progress bar
-    before the step is saved, so it must show nothing that depends on noise. `should_stop` may
-    show anything, so a step is charged before it is asked, with the rows so far.
+    Args:
+      run: The folder in which checkpoints are read and written.
+      trainer: What takes the steps.
+      total: The number of steps of the whole run.
+      unit: What a step is called: "step" or "round".
+      annotate: Gets the number of finished steps, and returns further metrics. It is not timed.
+      status: Gets a row, and returns text for the progress bar. That is shown before the step is
+        saved, so it must not depend on the noise.
+      should_stop: Gets the rows so far, and returns whether to end the run. It may reveal them, so
+        each step is charged to the ledger before it is called.
     """
-    checkpoint = run.restore()
-    done, rows = (checkpoint.step, checkpoint.rows) if checkpoint else (0, [])
-    if checkpoint:
+    if run.settings.tensorboard:  # TensorFlow would miss it only at the first checkpoint.
+        import_extra("tensorboard", "tensorboard", "--tensorboard")
+    done = 0
+    rows: list[Row] = []
+    if checkpoint := run.restore():
+        done, rows = checkpoint.step, checkpoint.rows
         log.info("Resuming after %s %d.", unit, done)
         trainer.restore(checkpoint)
         run.write_metrics(rows)
     saved_at, logged = time.monotonic(), len(rows)
-    with progress_bar(unit.capitalize(), total, unit, initial=done) as bar, _patience() as stop:
+    with (
+        progress_bar(unit.capitalize(), total, unit, initial=done) as bar,
+        _deferred_interrupts() as stop,
+    ):
         while done < total and not has_stopped(rows):
             started = time.perf_counter()
             row = trainer.step(done)
@@ -74,17 +91,17 @@ def run_steps(
 
 
 def has_stopped(rows: list[Row]) -> bool:
-    """Whether `should_stop` ended the run."""
+    """Returns whether `should_stop` ended the run that has these rows."""
     return bool(rows and rows[-1].get(_STOPPED))
 
 
 def median_seconds(rows: list[Row]) -> float | None:
-    """Leaves out the first step, which traces the graphs."""
+    """Returns the median time of a step. The first traces the graphs, so it counts only alone."""
     return statistics.median(row["seconds"] for row in rows[1:] or rows) if rows else None
 
 
 @contextlib.contextmanager
-def _patience() -> Iterator[threading.Event]:
+def _deferred_interrupts() -> Iterator[threading.Event]:
     """The first Ctrl-C or SIGTERM lets the step finish and be saved. The second does not."""
     stop = threading.Event()
     if threading.current_thread() is not threading.main_thread():

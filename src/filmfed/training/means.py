@@ -27,22 +27,32 @@ def _l2_loss_of_each(call: Any) -> Any:
 
 
 class Mean(Protocol):
-    """Turns examples' gradients into one, in two halves so that a batch can come in chunks."""
+    """Averages examples' gradients in two stages, so that a batch can come in chunks.
+
+    Attributes:
+      clips: Whether it clips, and so needs the gradient of each example apart.
+    """
 
     clips: bool
 
     def summed(self, gradients: Gradients) -> Tensors:
-        """One chunk's part of each group's total."""
+        """Returns each group's sum over one chunk of examples, [groups, ...] by weight."""
 
     def initial_noise(self, size: int) -> Tensors:
-        """The mechanism's secret state before the first release, for totals of `size` numbers."""
+        """Returns the mechanism's first secret state, for totals of `size` numbers."""
 
     def released(self, totals: Tensors, draw: tf.Tensor, noise: Tensors) -> tuple[Tensors, Tensors]:
-        """The mean, and the next state. The int64 `draw` numbers seeded noise: use each once."""
+        """Returns the mean of a whole batch, and the mechanism's next state.
+
+        Args:
+          totals: The sum of `summed` over the batch's chunks.
+          draw: An int64 that selects the noise under a noise seed. Use each value once.
+          noise: The mechanism's state.
+        """
 
 
 class PlainMean:
-    """For runs that are not private."""
+    """The sum over the expected batch size, with neither clipping nor noise."""
 
     clips = False
 
@@ -50,17 +60,28 @@ class PlainMean:
         self._expected_size = expected_size
 
     def summed(self, gradients: Gradients) -> Tensors:
+        """Returns each group's sum of gradients."""
         return gradients.summed()
 
     def initial_noise(self, size: int) -> Tensors:
+        """Returns an empty state, as there is no noise."""
         return {}
 
     def released(self, totals: Tensors, draw: tf.Tensor, noise: Tensors) -> tuple[Tensors, Tensors]:
+        """Returns the totals over the expected size, and the state as it was."""
         return {name: total / self._expected_size for name, total in totals.items()}, noise
 
 
 class PrivateMean:
-    """Adding or removing a record moves the total by at most `l2_norm_clip`."""
+    """The mean of clipped records, with noise, through a query of TensorFlow Privacy.
+
+    Args:
+      l2_norm_clip: The most by which adding or removing a record can move the total.
+      noise_multiplier: The scale of the noise on the total, in units of that clip.
+      expected_size: The denominator. It is fixed, since a batch's actual size is private.
+      secret: The source of the noise.
+      mechanism: What draws the noise. The default is independent Gaussian noise.
+    """
 
     clips = True
 
@@ -82,24 +103,27 @@ class PrivateMean:
         self._query = query
 
     def summed(self, gradients: Gradients) -> Tensors:
+        """Returns each group's sum of clipped gradients. One that is not finite counts as 0."""
         factors = self._clipping_factors(gradients.example_norms())
         kept = tf.sign(factors)
         errors = {name: _times(value, factors) for name, value in gradients.errors.items()}
         inputs = {name: _times(value, kept) for name, value in gradients.inputs.items()}
         if products_are_rounded():
-            errors |= {name: cut_to_tf32(errors[name]) for name in inputs}
-            inputs = {name: cut_to_tf32(value) for name, value in inputs.items()}
+            errors |= {name: _cut_to_tf32(errors[name]) for name in inputs}
+            inputs = {name: _cut_to_tf32(value) for name, value in inputs.items()}
         return Gradients(gradients.loss, errors, inputs).summed()
 
     def summed_vectors(self, records: tf.Tensor) -> tf.Tensor:
-        """`summed`, from [records, size] to [size]."""
+        """Returns the sum, [size], of [records, size] vectors after each is clipped."""
         one_group = Gradients(tf.zeros([1, 0]), {"vector": records[None]}, {})
         return self.summed(one_group)["vector"][0]
 
     def initial_noise(self, size: int) -> Tensors:
+        """Returns the mechanism's first secret state."""
         return {name: tf.constant(x) for name, x in self._mechanism.initial_state(size).items()}
 
     def released(self, totals: Tensors, draw: tf.Tensor, noise: Tensors) -> tuple[Tensors, Tensors]:
+        """Returns the noised totals over the expected size, and the mechanism's next state."""
         layout = Layout(totals)
         query = self._query(layout.size)
         own_state = QueryState(
@@ -113,10 +137,10 @@ class PrivateMean:
         return layout.split(mean), dict(state.numerator_state.noise)
 
     def _clipping_factors(self, norms: Tensors) -> tf.Tensor:
-        """[groups, slots]. Zero for a record whose norm is not finite.
+        """Returns each record's factor, [groups, slots], which is 0 if its norm is not finite.
 
-        A record's vector of per-tensor norms is as long as its gradient, so the query scales
-        that short vector just as it would the gradient.
+        A record's vector of per-tensor norms is as long as its gradient, so the query scales that
+        short vector just as it would the gradient.
         """
         by_slot = tf.stack(list(norms.values()), -1)
         records = tf.reshape(by_slot, [-1, len(norms)])
@@ -133,12 +157,12 @@ class PrivateMean:
 
 
 def _times(values: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
-    """Here, 0 × NaN is 0."""
+    """Multiplies each record by its factor, where 0 × NaN is 0."""
     return tf.math.multiply_no_nan(values, leading(factors, values))
 
 
-def cut_to_tf32(values: tf.Tensor) -> tf.Tensor:
-    """Rounds toward zero to TensorFloat-32, whose products are exact.
+def _cut_to_tf32(values: tf.Tensor) -> tf.Tensor:
+    """Returns the values rounded toward zero to TensorFloat-32, whose products are exact.
 
     Tensor cores would round a clipped gradient's factors to the nearest, and so past the clip.
     """

@@ -1,4 +1,4 @@
-"""One-off sums over every user or example, through the same clipping and noise as a DP-SGD step."""
+"""Full-batch sums over every user or example, with the clipping and noise of a DP-SGD step."""
 
 import functools
 import math
@@ -19,12 +19,13 @@ Factors = Sequence[np.ndarray | tf.Tensor]
 def private_sum(
     chunks: Iterable[Factors], noise_multiplier: float | None, secret: Secret, *, clip: float = 1.0
 ) -> np.ndarray:
-    """Σ clip(recordᵢ) + noise_multiplier · clip · ξ.
+    """Returns Σ clip(recordᵢ) + noise_multiplier · clip · ξ, where ξ is standard normal.
 
     Args:
-      chunks: Of records, each as [records, n] vectors: one, or two whose outer product it is.
-      noise_multiplier: None for a plain sum, without clipping.
-      secret: Each sum needs a branch of its own.
+      chunks: Each has one array of records, [records, n], or two factors, [records, m] and
+        [records, n], whose outer products are the records. The sum is then [n] or [m, n].
+      noise_multiplier: With None, the sum is neither clipped nor noised.
+      secret: The source of the noise. Each sum needs a branch of its own.
       clip: The bound on a record's L2 norm.
     """
     mean: Mean = PlainMean(1)
@@ -46,7 +47,11 @@ def private_sum(
 def example_records(
     inputs: Inputs, record: Callable[[tf.Tensor, tf.Tensor], Factors]
 ) -> Iterable[Factors]:
-    """Chunks for `private_sum`. `record` takes features and labels, each example alone."""
+    """Yields the examples of `inputs` as chunks for `private_sum`.
+
+    `record` turns a chunk's features and labels into its factors, and must treat each example
+    alone.
+    """
     positions = np.arange(len(inputs))
     size = Placement.detect().features_per_pass(math.prod(inputs.read(positions[:1]).shape))
     for chunk in np.array_split(positions, math.ceil(len(positions) / size)):

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import logging
+import math
 import os
 import pickle
 import warnings
@@ -14,6 +15,7 @@ import cloudpickle
 
 from filmfed.console import log
 from filmfed.errors import InputError
+from filmfed.extras import import_extra
 from filmfed.runs.settings import WorkerSettings
 from filmfed.threads import core_count
 
@@ -22,7 +24,7 @@ _MINUTES_WITHOUT_WORKERS = 10
 
 
 class _Host:
-    """Runs in a worker process."""
+    """The Ray actor. It builds the worker's object at its first task, and keeps it."""
 
     def __init__(self, threads: int | None, directory: str) -> None:
         from filmfed.backend import tf
@@ -39,19 +41,17 @@ class _Host:
         """Returns once the worker has started."""
 
     def call(self, build: list[Any], task: Callable[[Any, Any], Any], item: Any) -> Any:
-        """Returns the result and the error, so that errors reach the driver as they were."""
-        import ray
-
+        """Runs a task. It returns the result and any error, which so reaches the driver as is."""
         try:
-            if self._held is None:
-                self._held = (pickle.loads(ray.get(build[0]))(),)
+            if self._held is None:  # In a tuple, since the object itself may be None.
+                self._held = (pickle.loads(_ray().get(build[0]))(),)
             return task(self._held[0], item), None
         except (InputError, OSError) as error:
             return None, error
 
 
 class Workers:
-    """Get them from `start_workers`.
+    """A pool of Ray workers, which `start_workers` makes. Its `count` is their number.
 
     Ray's health checks report a host that has been cut off, by default in about a minute. A worker
     gets tasks only once it has answered a ping, so that none waits for a replacement which the
@@ -67,7 +67,7 @@ class Workers:
         self._threads = settings.threads_per_worker or max(1, int(resources["CPU"]) // self.count)
         self._options = {
             "num_cpus": 0,
-            "num_gpus": 1 / -(-self.count // gpus) if gpus else 0,
+            "num_gpus": 1 / math.ceil(self.count / gpus) if gpus else 0,
             "scheduling_strategy": "SPREAD",
         }
         errors = ray.exceptions  # A large result stays on its host, and can be lost with it.
@@ -116,7 +116,7 @@ class Workers:
             yield finished.pop(wanted)
 
     def _next_to_end(self, running: list[Any]) -> Any:
-        """One of the running calls, or a ping."""
+        """Waits until one of the running calls or a ping ends, and returns it."""
         is_stranded = self._has_lost_one and not running
         timeout = 60 * _MINUTES_WITHOUT_WORKERS if is_stranded else None
         ended, _ = self._ray.wait([*self._pings, *running], timeout=timeout)
@@ -132,7 +132,7 @@ class Workers:
         self._pings[self._actors[worker].ping.remote()] = worker
 
     def _answering(self, ping: Any) -> list[int]:
-        """The worker that was pinged, or none if it has died."""
+        """Returns the pinged worker in a list, or replaces a dead one and returns none."""
         worker = self._pings.pop(ping)
         try:
             self._ray.get(ping)
@@ -156,6 +156,7 @@ class Workers:
         self._ping(worker)
 
     def stop(self) -> None:
+        """Ends every worker's process."""
         for actor in self._actors:
             self._ray.kill(actor)
 
@@ -164,13 +165,16 @@ class Workers:
 def start_workers(
     settings: WorkerSettings, build: Callable[[], Any], modules: Sequence[ModuleType] = ()
 ) -> Iterator[Workers]:
-    """Each worker calls `build` once. A Ray that the caller already runs is used as it is.
+    """Yields a pool of workers, and stops them afterwards. It reuses a Ray that is running.
 
-    What `build` uses of `modules` travels with it, so other hosts need not have those files.
+    Args:
+      settings: The number of workers, their threads, and any cluster to join.
+      build: Each worker calls it once, and holds the result for its tasks.
+      modules: What `build` uses of these is sent with it, so other hosts need not have their files.
     """
     pickled = _pickled(build, modules)
     with contextlib.ExitStack() as stack:
-        ray = _import_ray(local=not settings.ray_address)
+        ray = _configured_ray(local=not settings.ray_address)
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             _connect(ray, settings)
@@ -191,15 +195,15 @@ def _pickled(build: Callable[[], Any], modules: Sequence[ModuleType]) -> bytes:
             raise InputError(f"Your parts or data cannot be sent to workers: {error}.") from None
 
 
-def _import_ray(local: bool) -> Any:
+def _configured_ray(local: bool) -> Any:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if local:  # Despite its name, this binds Ray to loopback on Linux too.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    try:
-        import ray
-    except ImportError:
-        raise InputError("Workers need Ray. Install filmfed with its `ray` extra.") from None
-    return ray
+    return _ray()
+
+
+def _ray() -> Any:
+    return import_extra("ray", "ray", "A run with --workers or --ray_address")
 
 
 def _connect(ray: Any, settings: WorkerSettings) -> None:

@@ -11,9 +11,11 @@ _OCTAVES = np.log2(CALIBRATION_SCALES)
 
 
 def confidence_rows(logits: np.ndarray, labels: np.ndarray, multi_label: bool) -> np.ndarray:
-    """For each example: its confidence less whether it is right, then each rise between scales.
+    """Returns each example's record for calibration, [examples, scales].
 
-    The rises are small, so they take far less of the clip than a gap at every scale would.
+    The first column is its confidence less its accuracy. The others are the rises in confidence
+    from each of `CALIBRATION_SCALES` to the next, which are small, and so take far less of the clip
+    than a gap at every scale would. `logits` and `labels` are [examples, classes].
     """
     if multi_label:
         is_right = ((logits > 0) == (labels > 0)).mean(1)
@@ -26,7 +28,11 @@ def confidence_rows(logits: np.ndarray, labels: np.ndarray, multi_label: bool) -
 
 
 def calibrating_scale(released: Noisy) -> float:
-    """The logits' factor at which confidence meets accuracy. The more noise, the nearer to 1."""
+    """Returns the factor on the logits at which mean confidence equals accuracy.
+
+    `released` is the mean of `confidence_rows`. The more noise it has, the nearer the factor is to
+    1.
+    """
     gap, rises = released.mean[0], np.maximum(released.mean[1:], 0)
     curve = np.concatenate([[0], np.cumsum(rises)])
     gaps = gap + curve - curve[CALIBRATION_SCALES.index(1)]

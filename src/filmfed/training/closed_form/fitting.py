@@ -22,13 +22,13 @@ from filmfed.training.closed_form.means import Noisy, PrivateMeans
 _FEATURE_NORM = 10.0  # Near that of raw features, so that later rounds take the usual rates.
 _MOMENTUM = 0.5
 # Both are in units of the norm of the discriminant, and were chosen on held-out users.
-_FIRST_HEAD = 0.8
-_STRIDE = 0.24
+_FIRST_HEAD_NORM = 0.8
+_STEP_LENGTH = 0.24
 
 
 @dataclasses.dataclass(frozen=True)
 class _Head:
-    """Its kernel is on whitened features."""
+    """A linear head whose kernel acts on centred and whitened features."""
 
     centre: np.ndarray
     whitening: np.ndarray
@@ -64,12 +64,23 @@ def check_fits_closed_form(shape: tuple[int, ...]) -> None:
 
 
 def fit_head(means: PrivateMeans, width: int, multi_label: bool, refinement_steps: int) -> Weights:
-    """The head's "kernel" and "bias", and the "centre" and "scale" of its features."""
-    both = means.of_rows(statistics.centre_rows, statistics.CENTRE_CLIP)
-    centre = both.mean[:width]
+    """Fits the head from private means, and returns its arrays.
+
+    Args:
+      means: The engine's means over its records.
+      width: The number of features.
+      multi_label: Whether an example can have several labels.
+      refinement_steps: The gradient steps that follow the solution. With any, it is calibrated too.
+
+    Returns:
+      The head's "kernel", [features, classes], and "bias", and the "centre" and "scale", each
+        [features], that are applied to features of norm 1 before it.
+    """
+    first = means.of_rows(statistics.centre_rows, statistics.CENTRE_CLIP)
+    centre = first.mean[:width]
     if refinement_steps:
-        centre = statistics.towards_level(centre, both.noise)
-    frequencies = statistics.label_frequencies(both.mean[width:], both.noise)
+        centre = statistics.shrunk_to_mean(centre, first.noise)
+    frequencies = statistics.label_frequencies(first.mean[width:], first.noise)
     variance = max(1 - float(centre @ centre), 0.05)
 
     moments = means.of_products(lambda x, _: (x - centre, x - centre))
@@ -95,16 +106,16 @@ def fit_head(means: PrivateMeans, width: int, multi_label: bool, refinement_step
 
 def _refined(means: PrivateMeans, head: _Head, class_sums: Noisy, steps: int) -> _Head:
     """Steps have a fixed length, so there is no rate to suit to the features or to the noise."""
-    stride = _STRIDE * float(np.linalg.norm(head.kernel)) / math.sqrt(steps)
+    step_length = _STEP_LENGTH * float(np.linalg.norm(head.kernel)) / math.sqrt(steps)
     # The more of the class sums is noise, the less sure the first head should be.
     energy = max(float(np.mean(np.square(class_sums.mean))), 1e-30)
     trust = math.sqrt(max(0.02, 1 - class_sums.noise**2 / energy))
-    head = dataclasses.replace(head, kernel=_FIRST_HEAD * trust * head.kernel)
+    head = dataclasses.replace(head, kernel=_FIRST_HEAD_NORM * trust * head.kernel)
     balance = None if head.multi_label else statistics.by_count_of_class
     velocity = np.zeros_like(head.kernel)
     for _ in range(steps):
         descent = means.of_products(head.descent_factors, balance).mean
-        velocity = _MOMENTUM * velocity + stride * statistics.unit(descent)
+        velocity = _MOMENTUM * velocity + step_length * statistics.unit(descent)
         head = dataclasses.replace(head, kernel=head.kernel + velocity)
     return head
 
@@ -118,6 +129,6 @@ def _calibrated(means: PrivateMeans, head: _Head) -> _Head:
 
 
 def weights_and_normalization(arrays: Weights) -> tuple[Weights, Normalization]:
-    """What `fit_head` returned, as a classifier takes it."""
+    """Returns the arrays of `fit_head` as a classifier's weights and its normalization."""
     weights = {"head.bias": arrays["bias"], "head.weight": arrays["kernel"]}
     return weights, Normalization("l2", offset=arrays["centre"], scale=arrays["scale"])

@@ -13,24 +13,25 @@ Balance = Callable[[np.ndarray], np.ndarray]
 
 
 class Noisy(NamedTuple):
-    """A released mean, and the deviation of the noise on each of its numbers."""
+    """A released mean, and the standard deviation of the noise on each of its numbers."""
 
     mean: np.ndarray
     noise: float
 
 
 class PrivateMeans(Protocol):
-    """Means over records, which are users or examples. Each call spends the next share of the budget.
+    """Means over records, which are users or examples. Each spends the budget's next share.
 
-    A function gets features of norm 1 and rows of labels, and must treat each example alone.
+    The functions that it is given get features of norm 1, [examples, features], and labels,
+    [examples, classes]. They must treat each example alone.
     """
 
     def of_rows(self, rows: Rows, clip: float) -> Noisy:
-        """A record is the mean of its examples' rows, clipped."""
+        """Returns the mean record, where a record is its examples' mean row, clipped to `clip`."""
 
     def of_products(self, factors: Factors, balance: Balance | None = None) -> Noisy:
-        """A record is leftᵀ·right over its examples, at norm 1: the most that the clip allows.
+        """Returns the mean record, where a record is leftᵀ·right over its examples, at norm 1.
 
-        `balance` gets all of one record's labels, and gives weights for its right factor. A record
-        of one example needs none.
+        `factors` gives left and right, each with a row for each example. `balance` gets all of one
+        record's labels, and gives weights for its right factor. A record of one example needs none.
         """
