@@ -1,4 +1,5 @@
-from .budget import BudgetConfig, compute_budget
+from .budget import compute_budget
+from .budget_config import BudgetConfig
 from .guarantee import Guarantee, statement
 from .mechanisms.mechanism import Mechanism, NoiseState, Release
 from .samplers import CyclicSampler, FixedSizeSampler, PoissonSampler, Sampler

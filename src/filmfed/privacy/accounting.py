@@ -39,11 +39,11 @@ logging.getLogger("absl").addFilter(lambda record: "_compute_log_a" not in recor
 
 
 class _NotGaussian(Exception):
-    """An event that holds more than Poisson-sampled Gaussians, so that we cannot price it."""
+    """Raised for an event that holds more than Poisson-sampled Gaussians."""
 
 
 def epsilon_of(event: DpEvent, delta: float, accountant: str = "pld") -> float:
-    """An upper bound on the event's ε at `delta`, under "pld" or "rdp"."""
+    """Returns an upper bound on the event's ε at `delta`, by the "pld" or "rdp" accountant."""
     try:
         return _epsilon_of_gaussians(_hashable(event), delta, accountant)
     except _NotGaussian:
@@ -63,7 +63,7 @@ def divergences_of(event: DpEvent) -> tuple[float, ...] | None:
 
 
 def accountant_for(event: DpEvent, wanted: str) -> str:
-    """`wanted`, unless only the other one can price the event."""
+    """Returns `wanted`, "pld" or "rdp", unless only the other accountant can price the event."""
     for name in (wanted, "rdp", "pld"):
         if _library_accountant(name).supports(event):
             return name
@@ -91,7 +91,7 @@ def _hashable(event: DpEvent) -> DpEvent:
 
 
 def _unwrapped(event: DpEvent) -> tuple[list[Gaussians], RepeatAndSelectDpEvent | None, int]:
-    """Returns the event's Gaussians. If it is searches, they are a trial's, with the searches."""
+    """Returns the event's Gaussians, and any search that repeats them, with how often it ran."""
     repeats, search = 1, event
     if isinstance(event, dp_accounting.SelfComposedDpEvent):
         repeats, search = event.count, event.event
@@ -159,7 +159,7 @@ def _event(parts: Sequence[Gaussians]) -> DpEvent:
 
 
 def _divergences(event: DpEvent, orders: Sequence[float], sampled_steps: int) -> np.ndarray:
-    """Rényi divergences, rounded up. dp_accounting would read one that rounded to 0 as ε = 0."""
+    """Returns Rényi divergences, rounded up: dp_accounting would read a 0 as ε = 0."""
     computed = dp_accounting.rdp.RdpAccountant(orders).compose(event).rdp
     rounding = _MOMENT_ROUNDING * sampled_steps / np.minimum(np.array(orders) - 1, 1)
     return np.asarray(np.where(np.isnan(computed), np.inf, np.maximum(computed, 0)) + rounding)
@@ -172,7 +172,7 @@ def _sampled_steps(parts: Sequence[Gaussians]) -> int:
 def _best_order(
     parts: Sequence[Gaussians], delta: float, orders: Sequence[float]
 ) -> tuple[float, float]:
-    """ε, and the order that gives it. ε has one minimum, so the search ends when it rises."""
+    """Returns ε and the order that gives it. ε has one minimum, so the search ends at a rise."""
     best = math.inf, orders[0]
     for order in orders:
         if (epsilon := _epsilon_at(parts, delta, [order])) >= best[0]:
@@ -213,7 +213,11 @@ def _divergences_of_gaussians(event: DpEvent) -> tuple[float, ...]:
 def calibrate(
     event_at: Callable[[float], DpEvent], epsilon: float, delta: float, accountant: str = "pld"
 ) -> float:
-    """The noise multiplier whose ε is at most `epsilon`, and just under it."""
+    """Returns a noise multiplier whose ε at `delta` is just under `epsilon`.
+
+    `event_at` maps a noise multiplier to the event of the whole run. If even the least multiplier
+    that is tried meets the budget, that one is returned.
+    """
 
     def excess(log_noise: float) -> float:
         spent = epsilon_of(event_at(math.exp(log_noise)), delta, accountant)
@@ -235,7 +239,7 @@ def calibrate(
     sufficient = [enough]
 
     def miss(log_noise: float) -> float:
-        """Zero within the tolerance, which ends the search. ε may also jump across the target."""
+        """Returns 0 within the tolerance, which ends the search. ε may also jump the target."""
         over = excess(log_noise)
         if over <= 0:
             sufficient.append(log_noise)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from filmfed.errors import InputError
-from filmfed.privacy.budget import BudgetConfig
+from filmfed.privacy.budget_config import BudgetConfig
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.mechanisms.distributed import masking_bytes
 from filmfed.privacy.mechanisms.mechanism import independent_noise_error
@@ -27,15 +27,15 @@ _FIRST_SHARE = 100  # The search begins at one in this many users.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Quote:
-    """What one mechanism gives and takes.
+    """The privacy, the error and the costs of one mechanism in a deployment.
 
     Attributes:
       privacy: What a run would state.
-      clients_per_round: As it was given, or as it was solved for.
-      noise_on_mean: See the function of that name.
-      bytes_up: Of one client's message, with the keys and shares of any secure aggregation.
+      clients_per_round: The cohort, as it was given or solved for.
+      noise_on_mean: The result of the function of that name.
+      bytes_up: One client's upload, with the keys and shares of any secure aggregation.
       state_bytes: The server's memory for correlated noise.
-      trusted: Who must be, in a few words.
+      trusted: Who must be trusted, in a few words.
     """
 
     privacy: Guarantee
@@ -47,6 +47,7 @@ class Quote:
 
 
 def with_delta(config: BudgetConfig) -> BudgetConfig:
+    """Returns the config with its δ filled in. Without a population, δ must be given."""
     if config.population:
         delta = stated_delta(config, config.unit, config.population)
         return dataclasses.replace(config, delta=delta)
@@ -56,7 +57,10 @@ def with_delta(config: BudgetConfig) -> BudgetConfig:
 
 
 def compare(config: BudgetConfig) -> dict[str, Quote | InputError]:
-    """A quote or a refusal for each mechanism. If the config names one, its refusal is raised."""
+    """Returns a quote or a refusal for each mechanism, by name.
+
+    If the config names a mechanism, only that one is priced, and its refusal is raised.
+    """
     config = with_delta(config)
     if config.mechanism:
         return {config.mechanism: _quote(config, config.mechanism)}
@@ -73,7 +77,7 @@ def _quote(config: BudgetConfig, name: str) -> Quote:
     plan, size = budget_plan(config, name), config.parameters
     guarantee = plan.guarantee()
     assert guarantee
-    masking, _ = masking_bytes(int(plan.sample_size)) if name == "distributed" else (0, 0)
+    masking = masking_bytes(int(plan.sample_size))[0] if name == "distributed" else 0
     return Quote(
         privacy=guarantee,
         clients_per_round=int(plan.sample_size),
@@ -85,16 +89,17 @@ def _quote(config: BudgetConfig, name: str) -> Quote:
 
 
 def noise_on_mean(plan: Plan, dropout: float) -> float:
-    """The deviation, in clip norms, of the noise in one coordinate of a round's mean.
+    """Returns the standard deviation, in clip norms, of one coordinate of a round's mean.
 
-    For correlated noise, it is that of independent noise with the same error in the running sum.
+    `dropout` is the chance that a sampled client sends nothing. For correlated noise, it is that of
+    independent noise with the same error in the running sum.
     """
     error = plan.prefix_sum_error() or math.nan
     return error / independent_noise_error(plan.sample_size * (1 - dropout), plan.steps)
 
 
 def budget_plan(config: BudgetConfig, name: str) -> Plan:
-    """The plan of that mechanism. The config must have its δ."""
+    """Returns the plan of the mechanism `name`. The config must have been through `with_delta`."""
     if config.unit == "example" and name not in FOR_EXAMPLES:
         raise InputError(f"For --unit=example, use --mechanism={' or '.join(FOR_EXAMPLES)}.")
     if config.noise_on_mean:
@@ -109,7 +114,8 @@ def budget_plan(config: BudgetConfig, name: str) -> Plan:
 
 def _plan_for_cohort(config: BudgetConfig, name: str, cohort: float) -> Plan:
     assert config.delta
-    population, steps = config.population or 1, config.total_rounds or config.steps
+    population = config.population or 1
+    steps = config.total_rounds or config.steps
     deployment = Deployment.under(
         config,
         settings=config,
@@ -158,10 +164,10 @@ def _plan_for_noise(config: BudgetConfig, name: str, wanted: float) -> Plan:
 def _smallest_cohort(
     noise_of: Callable[[int], float], wanted: float, fewest: int, most: int
 ) -> int:
-    """Within a hundredth, or `most` if none is found.
+    """Returns the least cohort with the wanted noise, within 1%, or `most` if none is found.
 
-    Noise falls as the cohort grows, and levels off once users take part many times. Where they
-    take turns it has ripples, so a smaller cohort than this one may be enough too.
+    Noise falls as the cohort grows, and levels off once users take part many times. Under cyclic
+    participation it has ripples, so a smaller cohort than this one may be enough too.
     """
     too_few = enough = max(fewest, most // _FIRST_SHARE)
     while noise_of(too_few) <= wanted:

@@ -21,10 +21,10 @@ from filmfed.privacy.settings import DEFAULT_DELTA
 
 @dataclasses.dataclass(frozen=True)
 class Cost:
-    """What one run spends. By default, everything.
+    """What one run spends. The defaults describe a run without privacy.
 
     Attributes:
-      epsilon: Of the run alone.
+      epsilon: The ε of the run alone.
       delta: The δ of that ε.
       event: What was priced, in its stored form, or None if only ε and δ are known.
     """
@@ -35,7 +35,7 @@ class Cost:
 
     @functools.cached_property
     def divergences(self) -> Sequence[float] | None:
-        """At each of `accounting.ORDERS`, if they are known."""
+        """The run's Rényi divergence at each of `accounting.ORDERS`, or None if it is unknown."""
         return divergences_of(restored_event(self.event)) if self.event else None
 
     def covered_precision(self) -> float:
@@ -52,7 +52,7 @@ def composed(costs: Sequence[Cost], delta: float | None = None) -> tuple[float, 
 
     Args:
       costs: Those without divergences add their own ε and δ to the total of the others.
-      delta: For that total. Default: the smallest among the runs, and at most 1e-5.
+      delta: The δ of that total. Default: the smallest among the runs, and at most 1e-5.
     """
     if len(costs) == 1 and delta in (None, costs[0].delta):
         return costs[0].epsilon, costs[0].delta or DEFAULT_DELTA

@@ -18,7 +18,7 @@ def stored_event(event: Any) -> Any:
 
 
 def restored_event(stored: Any) -> Any:
-    """Undoes `stored_event`."""
+    """Returns the event of `dp_accounting` that `stored_event` turned into `stored`."""
     if isinstance(stored, dict):
         kinds = {kind.__name__: kind for kind in dp_event.DpEvent.__subclasses__()}
         fields = {name: restored_event(x) for name, x in stored.items() if name != "kind"}

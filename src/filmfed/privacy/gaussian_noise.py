@@ -20,7 +20,7 @@ def standard_normal(rng: np.random.Generator, out: np.ndarray) -> None:
 
 
 def beyond(bound: float, rng: np.random.Generator) -> float:
-    """A standard Gaussian value, given that it exceeds `bound`: the inverse of the tail's area."""
+    """Returns a standard Gaussian value given that it exceeds `bound`, by inverse sampling."""
     from scipy import special  # It is too slow to import for --help.
 
     log_area = special.log_ndtr(-bound)

@@ -25,27 +25,30 @@ _NEGLIGIBLE = 1e-100  # Far below that rounding. dp_accounting overflows on subn
 
 
 class Gaussians(NamedTuple):
-    """`steps` sums of sensitivity 1, each over a Poisson sample."""
+    """A series of `steps` noised sums of sensitivity 1, each over a Poisson sample."""
 
     rate: float
     noise: float
     steps: int
 
     def variance(self) -> float:
-        """About that of one step's loss: the Rényi divergence of order 2."""
+        """Returns the Rényi divergence of order 2, about the variance of one step's loss."""
         exponent = self.noise**-2
         log_chi_squared = 2 * math.log(self.rate) + exponent + math.log(-math.expm1(-exponent))
         return float(np.logaddexp(0, log_chi_squared))
 
     def loss_at(self, deviations: float) -> float:
-        """Of an output that many deviations above its mean with the record in the sample."""
+        """Returns the privacy loss of an output this many standard deviations above its mean.
+
+        The mean is that of a sum which has the record in its sample.
+        """
         unsampled = deviations / self.noise + 0.5 / self.noise**2
         if unsampled > _LARGEST_LOSS:
             return math.inf
         return unsampled if self.rate == 1 else math.log1p(self.rate * math.expm1(unsampled))
 
     def deltas(self, epsilons: np.ndarray, *, adding: bool) -> np.ndarray:
-        """One step's exact δ at each ε, when a record is added or removed."""
+        """Returns one step's exact δ at each of `epsilons`, when a record is added or removed."""
         if self.rate == 1:
             return np.exp(_log_delta(epsilons, self.noise))
         losses = -epsilons if adding else epsilons
@@ -67,14 +70,17 @@ class Gaussians(NamedTuple):
 
 
 def _log_delta(epsilons: np.ndarray, noise: float) -> np.ndarray:
-    """Of one Gaussian mechanism, exactly (Balle and Wang, 2018)."""
+    """Returns the exact log δ of one Gaussian mechanism at each ε (Balle and Wang, 2018)."""
     present = special.log_ndtr(0.5 / noise - epsilons * noise)
     absent = special.log_ndtr(-0.5 / noise - epsilons * noise)
     return np.asarray(present + np.log(-np.expm1(np.minimum(epsilons + absent - present, -1e-300))))
 
 
 def epsilon_by_pld(parts: Sequence[Gaussians], delta: float, bound: float) -> float:
-    """At most `bound`, an ε known to hold, which stands where floats cannot resolve a better."""
+    """Returns the ε at `delta` of all the parts composed, by privacy loss distributions.
+
+    `bound` is an ε that is known to hold. It is returned where floats cannot resolve a better one.
+    """
     if not 0 < bound < _LARGEST_EPSILON:
         return bound
     if len(parts) == 1 and parts[0].rate == 1:

@@ -31,12 +31,13 @@ class Hypothetical:
 class Guarantee:
     """The `privacy` object of `result.json`. Its ε is always that of the trained model.
 
-    `public_facts` is None in a budget, which has no data. It is None in results of the first
-    release too, as are `mechanism`, `trust` and `prefix_sum_error`.
+    `public_facts`, `mechanism`, `trust`, `prefix_sum_error` and `event` are None where they are not
+    known, as the public facts are in a budget, which has no data.
 
     Where the run drew some of the records, `drawn_epsilon` is the ε of those, and `file_epsilon`
-    that of all the data. `epsilon` is the second, unless the data is public. `event` is what was
-    priced: the classes and fields of an event of `dp_accounting`.
+    that of all the data. `epsilon` is the second, unless the data is public.
+    `one_off_noise_multipliers` are those of the full-batch sums. `event` is what was priced: the
+    classes and fields of an event of `dp_accounting`.
     """
 
     epsilon: float
@@ -63,25 +64,29 @@ class Guarantee:
     event: dict[str, Any] | None = dataclasses.field(default=None, hash=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns the guarantee as `result.json` holds it."""
         return dataclasses.asdict(self)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Guarantee":
-        fields, mechanism = _with_tuples(stored), stored.get("mechanism")
-        imagined, facts = stored["hypothetical"], stored.get("public_facts")
-        fields |= {
-            "epsilon": float(stored["epsilon"]),
-            "mechanism": mechanism and _with_tuples(mechanism),
-            "hypothetical": imagined and Hypothetical(**imagined),
-            "public_facts": facts and PublicFacts.from_dict(facts),
-            "secure_noise": stored.get("secure_noise", False),
-        }
+        """Returns the guarantee that `to_dict` stored. Its noise is secure only if it says so."""
+        fields = _with_tuples(stored)
+        fields["epsilon"] = float(stored["epsilon"])
+        fields.setdefault("secure_noise", False)
+        if mechanism := stored.get("mechanism"):
+            fields["mechanism"] = _with_tuples(mechanism)
+        if hypothetical := stored["hypothetical"]:
+            fields["hypothetical"] = Hypothetical(**hypothetical)
+        if facts := stored.get("public_facts"):
+            fields["public_facts"] = PublicFacts.from_dict(facts)
         return cls(**fields)
 
     def given(self, facts: PublicFacts) -> "Guarantee":
+        """Returns the guarantee with the facts that it treats as public."""
         return dataclasses.replace(self, public_facts=facts)
 
     def noting(self, *notes: str) -> "Guarantee":
+        """Returns the guarantee with further sentences for its statement."""
         return dataclasses.replace(self, notes=self.notes + notes)
 
 
@@ -90,7 +95,7 @@ def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def rounded_up(epsilon: float) -> str:
-    """Four digits, never below the true value."""
+    """Returns ε as text of four significant digits, never below the true value."""
     if not math.isfinite(epsilon):
         return "inf"
     context = decimal.Context(prec=4, rounding=decimal.ROUND_CEILING)
@@ -99,18 +104,19 @@ def rounded_up(epsilon: float) -> str:
 
 def cautions(guarantee: Guarantee) -> list[str]:
     """Returns the sentences that must stand beside its ε wherever that is printed."""
-    lines, units = [], f"{guarantee.unit}s"
+    lines = []
+    units = f"{guarantee.unit}s"
     if guarantee.drawn_epsilon is not None and guarantee.file_epsilon is not None:
         lines.append(
             f"The run drew some of the {units}. For all the {units} in the data, "
             f"ε = {rounded_up(float(guarantee.file_epsilon))}. For the drawn ones alone, as papers "
             f"state it, ε = {rounded_up(float(guarantee.drawn_epsilon))}."
         )
-    if imagined := guarantee.hypothetical:
+    if deployed := guarantee.hypothetical:
         lines.append(
-            f"Hypothetical, NOT this model: a deployment with {imagined.clients_per_round} clients "
-            f"a round and noise multiplier {imagined.noise_multiplier:.4g} would have "
-            f"ε = {rounded_up(imagined.epsilon)}."
+            f"Hypothetical, NOT this model: a deployment with {deployed.clients_per_round} clients "
+            f"a round and noise multiplier {deployed.noise_multiplier:.4g} would have "
+            f"ε = {rounded_up(deployed.epsilon)}."
         )
     if guarantee.noise_seeded:
         lines.append("--noise_seed was set: the guarantee fails against whoever knows it.")

@@ -1,4 +1,4 @@
-"""ε so far, cheaply enough to show at every step."""
+"""The ε that a run has spent so far, computed cheaply enough to show at every step."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ _MILESTONES = 10
 
 
 class Odometer:
-    """Prices a few milestones, and reports that of the next one, which is an upper bound."""
+    """Bounds the ε so far by that of the next milestone, so that only a few are priced."""
 
     def __init__(self, plan: Plan, milestones: int = _MILESTONES) -> None:
         self._plan = plan
@@ -17,6 +17,11 @@ class Odometer:
         self._priced: dict[tuple[int, ...], float] = {}
 
     def bound(self, segments: Sequence[int], steps_left: int) -> float:
+        """Returns an upper bound on the ε spent so far.
+
+        `segments` are the lengths of the unbroken runs of steps so far, the current one last. No
+        milestone lies more than `steps_left` ahead.
+        """
         *earlier, current = segments
         milestone = (*earlier, current + min(-current % self._stride, steps_left))
         if milestone not in self._priced:

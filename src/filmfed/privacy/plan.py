@@ -39,15 +39,15 @@ class Draw(enum.Enum):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Everything that a private run releases.
+    """Everything that a private run releases, from which its ε follows.
 
     Attributes:
       unit: "user" or "example".
-      mechanism: Of the steps.
-      population: The records that it samples from.
+      mechanism: What samples the steps and adds their noise.
+      population: The number of records that it samples from.
       sample_size: How many a step asks for.
-      steps: Noised sums over samples.
-      noise_multiplier: Of each of those sums, as it really runs.
+      steps: The number of noised sums over samples.
+      noise_multiplier: The multiplier of each of those sums, as it really runs.
       full_batch_noise: Multipliers of further Gaussian sums, each over the whole population.
       delta: The δ at which ε is stated.
       accountant: "pld" or "rdp".
@@ -76,10 +76,15 @@ class Plan:
 
     @functools.cached_property
     def sampler(self) -> Sampler:
+        """The mechanism's sampler for this population and sample size."""
         return self.mechanism.sampler(self.population, self.sample_size)
 
     def event(self, segments: Sequence[int] | None = None) -> dp_accounting.DpEvent:
-        """`segments` are the lengths of unbroken runs of steps, if other than the planned one."""
+        """Returns the event of all steps and full-batch sums.
+
+        `segments` are the lengths of unbroken runs of steps. By default there is one, of the
+        planned length.
+        """
         segments = [self.steps] if segments is None else segments
         sensitivity = 2 if self.draw is Draw.FROM_PRIVATE_DATA else 1
         noise = self.noise_multiplier / sensitivity
@@ -88,17 +93,21 @@ class Plan:
         return dp_accounting.ComposedDpEvent(tuple(events))
 
     def epsilon(self, segments: Sequence[int] | None = None) -> float:
+        """Returns the ε of `event(segments)` at the plan's δ. Without noise it is infinite."""
         if not self.noise_multiplier:
             return math.inf
         return accounting.epsilon_of(self.event(segments), self.delta, self.accountant)
 
     def priced_by(self, accountant: str) -> "Plan":
-        """Under that accountant, unless only the other one can price the mechanism."""
+        """Returns the plan under that accountant, unless only the other one can price it."""
         event = dataclasses.replace(self, noise_multiplier=1.0).event()
         return dataclasses.replace(self, accountant=accounting.accountant_for(event, accountant))
 
     def hypothetical(self) -> "Plan":
-        """The deployment that a simulated cohort stands for."""
+        """Returns the plan of the deployment that a simulated cohort stands for.
+
+        Without a simulated cohort, it equals this plan.
+        """
         size = self.simulated_size or self.sample_size
         noise = self.noise_multiplier * (size / self.sample_size)
         return dataclasses.replace(
@@ -106,11 +115,13 @@ class Plan:
         )
 
     def with_stated_noise(self, noise_multiplier: float) -> "Plan":
-        """Takes the multiplier as users state it: of the simulated cohort, if there is one."""
+        """Returns the plan with this multiplier, which is that of any simulated cohort."""
         scale = self.sample_size / (self.simulated_size or self.sample_size)
         return dataclasses.replace(self, noise_multiplier=float(noise_multiplier) * scale)
 
     def calibrated(self, epsilon: float) -> "Plan":
+        """Returns the plan with the steps' noise set so that `hypothetical()` costs `epsilon`."""
+
         def event_at(noise: float) -> dp_accounting.DpEvent:
             return self.with_stated_noise(noise).hypothetical().event()
 
@@ -124,12 +135,12 @@ class Plan:
         seeded: bool = False,
         repeated: Callable[[dp_accounting.DpEvent], dp_accounting.DpEvent] = lambda event: event,
     ) -> Guarantee | None:
-        """Prices the plan. Without noise there is no guarantee.
+        """Returns the plan's guarantee, or None if any of its sums has no noise.
 
         Args:
           segments: The lengths of unbroken runs of steps, if other than the planned one.
           seeded: Whether the noise came from --noise_seed.
-          repeated: From the event of one such run to that of a whole search.
+          repeated: Maps the event of one such run to that of a whole search.
         """
         if not all((self.noise_multiplier, *self.full_batch_noise)):
             return None
@@ -140,13 +151,13 @@ class Plan:
             return accounting.epsilon_of(event, self.delta, self.accountant)
 
         is_drawn = self.draw is not Draw.NONE
-        imagined = self.hypothetical()
+        deployed = self.hypothetical()
         hypothetical = None
         if self.simulated_size:
             hypothetical = Hypothetical(
-                epsilon=imagined.epsilon(segments),
-                noise_multiplier=imagined.noise_multiplier,
-                sampling_rate=imagined.sampler.rate,
+                epsilon=deployed.epsilon(segments),
+                noise_multiplier=deployed.noise_multiplier,
+                sampling_rate=deployed.sampler.rate,
                 clients_per_round=round(self.simulated_size),
             )
         return Guarantee(
@@ -171,6 +182,7 @@ class Plan:
         )
 
     def prefix_sum_error(self) -> float | None:
+        """Returns the mechanism's `prefix_sum_error` for this plan, or None if it has no steps."""
         if not self.steps:
             return None
         return self.mechanism.prefix_sum_error(self.sampler, self.noise_multiplier, self.steps)
@@ -180,12 +192,13 @@ class Plan:
         return repr((self.describe(), self.noise_multiplier, self.full_batch_noise))
 
     def describe(self) -> dict[str, Any]:
+        """Returns the mechanism's description, with the population and the sample size."""
         sizes = {"population": self.population, "sample_size": self.sample_size}
         return self.mechanism.describe() | sizes
 
 
 def stated_delta(settings: PrivacySettings, unit: str, population: int) -> float:
-    """The user's δ, with a warning if it is too large, or else the default."""
+    """Returns the given δ or its default, and warns if it is not below 1 / `population`."""
     delta = settings.delta_for(population)
     if delta >= 1 / population:
         log.warning(
@@ -211,17 +224,17 @@ def make_plan(
     stated_noise: float | None = None,
     draw: Draw = Draw.NONE,
 ) -> Plan:
-    """Turns a budget into a plan.
+    """Returns the plan whose noise meets a budget, or that has the noise which was given.
 
     Args:
-      settings: The budget. It must ask for the mechanism.
-      unit: What is protected.
+      settings: The budget, which must not be --epsilon=inf.
+      unit: What is protected, "user" or "example".
       population: How many records there are.
       sample_size: How many a step asks for.
       steps: How many steps there are.
-      mechanism: Of the steps.
+      mechanism: What samples the steps and adds their noise.
       full_batch_noise: Multipliers of full-batch sums that the user has fixed.
-      full_batch_shares: For further full-batch sums, the part of the budget that each gets, as a share
+      full_batch_shares: The part of the budget that each further full-batch sum gets, as a share
         of the precision of the one Gaussian that would spend it all. The steps get what is left.
       simulated_size: See `Plan`.
       stated_noise: The multiplier that a resumed run began with, which no budget overrides.

@@ -12,7 +12,7 @@ class PublicFacts:
 
     Attributes:
       population: The users or examples that take part. The mechanism's denominators count them.
-      class_names: In the order of the model's outputs.
+      class_names: The classes, in the order of the model's outputs.
       task: "single_label" or "multi_label", which sets the loss.
       pixel_max: What was read as white, in arrays whose type does not say.
       draws: What cut the training split from a larger set, or dealt its examples to made-up users.
@@ -29,9 +29,12 @@ class PublicFacts:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "PublicFacts":
-        return cls(**{**stored, **{name: tuple(stored[name]) for name in ("class_names", "draws")}})
+        """Returns the facts from their form in `result.json`."""
+        tuples = {name: tuple(stored[name]) for name in ("class_names", "draws")}
+        return cls(**stored | tuples)
 
     def sentences(self, unit: str) -> list[str]:
+        """Returns the facts as lines of the privacy statement. `unit` is "user" or "example"."""
         names = [repr(name) for name in self.class_names[:_CLASSES_SHOWN]]
         if more := len(self.class_names) - len(names):
             names.append(f"{more:,} more")

@@ -1,4 +1,4 @@
-"""Who takes part in each step."""
+"""Samplers choose the records, users or examples, that take part in each step."""
 
 import abc
 import dataclasses
@@ -15,7 +15,7 @@ class Sampler(abc.ABC):
     """Draws about `size` of `population` records a step. Both numbers are public.
 
     Attributes:
-      name: For the privacy statement.
+      name: What the privacy statement calls it.
       is_independent: Whether one record's draws say nothing of another's. Only then does sampling
         still amplify privacy when clients keep state between rounds.
       uses_order: Whether a record's place in the population sets when it may take part.
@@ -35,10 +35,10 @@ class Sampler(abc.ABC):
 
     @abc.abstractmethod
     def sample(self, rng: np.random.Generator, step: int) -> np.ndarray:
-        """The sorted indices of the records in the step after `step` others. `rng` is secret."""
+        """Returns the sorted indices of the records in step `step`, from 0. `rng` is secret."""
 
     def over(self, population: int) -> Self:
-        """The sampler of another population, at the same rate."""
+        """Returns the sampler of another population, at the same rate."""
         return dataclasses.replace(self, population=population, size=self.rate * population)
 
 
@@ -49,15 +49,17 @@ class PoissonSampler(Sampler):
     is_independent = True
 
     def sample(self, rng: np.random.Generator, step: int) -> np.ndarray:
+        """Returns the sorted indices of a Poisson sample."""
         return _poisson_sample(self.population, self.rate, rng)
 
 
 class FixedSizeSampler(Sampler):
-    """Exactly `size` records, without replacement."""
+    """Samples exactly `size` records, without replacement."""
 
     name = "fixed"
 
     def sample(self, rng: np.random.Generator, step: int) -> np.ndarray:
+        """Returns the sorted indices of a uniform sample."""
         return np.sort(rng.choice(self.population, int(self.size), replace=False))
 
 
@@ -76,7 +78,10 @@ class _OrderedSampler(Sampler):
 
 
 class CyclicSampler(_OrderedSampler):
-    """Records take turns. No schedule of this size has fewer participations, or wider gaps."""
+    """Cycles through the records in a public order, `size` at a time.
+
+    No schedule of this size has fewer participations, or wider gaps between them.
+    """
 
     name = "cyclic"
 
@@ -86,16 +91,18 @@ class CyclicSampler(_OrderedSampler):
         return self.population // int(self.size) - 1
 
     def max_participation(self, steps: int) -> int:
-        return -(-steps * int(self.size) // self.population)
+        """Returns the most times that one record takes part in the first `steps` steps."""
+        return -(-steps * int(self.size) // self.population)  # Rounds up, in exact integers.
 
     def sample(self, rng: np.random.Generator, step: int) -> np.ndarray:
-        turns = step * int(self.size) + np.arange(int(self.size))
-        return np.sort(self._order[turns % self.population])
+        """Returns the sorted indices of the next records in the cycle. It does not use `rng`."""
+        places = step * int(self.size) + np.arange(int(self.size))
+        return np.sort(self._order[places % self.population])
 
 
 @dataclasses.dataclass(frozen=True)
 class GroupedPoissonSampler(_OrderedSampler):
-    """Equal groups of records take turns, and a step samples its group's members independently."""
+    """Cycles through equal groups of records, and takes a Poisson sample of one in each step."""
 
     groups: int = 1
 
@@ -103,13 +110,16 @@ class GroupedPoissonSampler(_OrderedSampler):
 
     @property
     def rate(self) -> float:
+        """The chance that a record takes part in a step of its group."""
         return min(1.0, self.size / (self.population // self.groups))
 
     def sample(self, rng: np.random.Generator, step: int) -> np.ndarray:
+        """Returns the sorted indices of a Poisson sample of this step's group."""
         members = self._order[step % self.groups :: self.groups]
         return np.sort(members[_poisson_sample(len(members), self.rate, rng)])
 
     def over(self, population: int) -> Self:
+        """Returns the sampler of another population, at the same rate within a group."""
         size = self.rate * (population // self.groups)
         return dataclasses.replace(self, population=population, size=size)
 

@@ -1,4 +1,4 @@
-"""The price of a search over settings (Papernot and Steinke, 2022).
+"""The privacy cost of a hyperparameter search (Papernot and Steinke, 2022).
 
 The bound needs a random and secret number of trials, independent candidates, scores that are
 public or noised, and the release of the winner alone.
@@ -26,12 +26,13 @@ _NOTE = (
 
 @dataclasses.dataclass(frozen=True)
 class Search:
-    """`distribution` is that of the number of trials: "geometric" or "logarithmic"."""
+    """A search with a random number of trials, whose distribution is geometric or logarithmic."""
 
     mean_trials: int
     distribution: str
 
     def draw_count(self, rng: np.random.Generator) -> int:
+        """Returns a number of trials, at least 1, drawn from the secret generator `rng`."""
         mean = self.mean_trials
         if self.distribution == "geometric":
             return int(rng.geometric(1 / mean))
@@ -40,10 +41,11 @@ class Search:
         return int(rng.logseries(-math.expm1(-x)))
 
     def event(self, trial: dp_accounting.DpEvent) -> dp_accounting.DpEvent:
+        """Returns the event of the whole search, given that of one trial."""
         return RepeatAndSelectDpEvent(trial, float(self.mean_trials), _SHAPES[self.distribution])
 
     def calibrated(self, trial: Plan, epsilon: float) -> Plan:
-        """The trial, with all of its noise scaled so that the whole search costs `epsilon`."""
+        """Returns the trial's plan, with all noise scaled so that the search costs `epsilon`."""
 
         def scaled(noise: float) -> Plan:
             full_batch_noise = tuple(
@@ -59,7 +61,10 @@ class Search:
         return scaled(accounting.calibrate(event_at, epsilon, trial.delta, "rdp"))
 
     def guarantee(self, trial: Plan, searches: int) -> Guarantee:
-        """`searches` counts the winners that were written out, those that were lost included."""
+        """Returns the guarantee of `searches` searches, each of trials with this plan.
+
+        A search counts once its winner is written out, even if that file is then lost.
+        """
         guarantee = trial.guarantee(
             repeated=lambda event: dp_accounting.SelfComposedDpEvent(self.event(event), searches),
         )

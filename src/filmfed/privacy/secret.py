@@ -13,7 +13,7 @@ _NUMBERS_A_BLOCK = 2**20
 
 
 class Secret:
-    """AES-CTR streams by name, keyed by the operating system or by `noise_seed`."""
+    """A family of named AES-CTR streams, keyed by the operating system or by `noise_seed`."""
 
     def __init__(self, noise_seed: int | None = None) -> None:
         self.is_seeded = noise_seed is not None
@@ -24,29 +24,36 @@ class Secret:
         return hashlib.sha256(self._root + b"/" + label).digest()
 
     def branch(self, *name: str | int) -> "Secret":
-        """A secret that shares no stream with this one."""
+        """Returns the secret of this name, which shares no stream with its parent."""
         child = Secret()
         child.is_seeded, child._root = self.is_seeded, self._bytes(name)
         return child
 
     def noise_seed(self) -> bytes:
-        """All that `for_noise` needs, so that a graph can carry it. Empty without a seed."""
+        """Returns the bytes that `for_noise` needs, which are empty unless there is a seed."""
         return self._root if self.is_seeded else b""
 
     @classmethod
     def for_noise(cls, noise_seed: bytes) -> "Secret":
+        """Returns the secret whose `noise_seed` this is, or a fresh one for empty bytes."""
         secret = cls()
         if noise_seed:
             secret.is_seeded, secret._root = True, noise_seed
         return secret
 
     def generator(self, *name: str | int) -> np.random.Generator:
-        """For sampling. One name always gives the same stream, so never draw noise from it."""
+        """Returns the stream of this name, for sampling.
+
+        One name always gives the same stream, so noise that is drawn from it could repeat.
+        """
         key = int.from_bytes(self._bytes(name)[:16], "little")
         return np.random.Generator(randomgen.AESCounter(key=key))
 
     def normal(self, *name: str | int, size: int) -> np.ndarray:
-        """Standard Gaussian noise in float64. Without a seed, every call has a new key."""
+        """Returns [size] standard Gaussian numbers in float64.
+
+        With a seed, `name` determines them. Without one, every call has a new key.
+        """
         source = self.branch(*name) if self.is_seeded else Secret()
         noise = np.empty(size)
         starts = range(0, size, _NUMBERS_A_BLOCK)

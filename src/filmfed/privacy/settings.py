@@ -54,7 +54,7 @@ class PrivacySettings(Settings):
             raise InputError(f"--delta must be at least {_LEAST_DELTA:g}, not {self.delta:g}.")
 
     def check_budget_is_stated(self) -> None:
-        """Privacy has no default, either way."""
+        """Raises an `InputError` unless ε or a noise multiplier is given. Neither has a default."""
         if self.epsilon is None and self.noise_multiplier is None:
             raise InputError("Give --epsilon (inf for no privacy) or --noise_multiplier.")
 
@@ -66,6 +66,7 @@ class PrivacySettings(Settings):
 
     @property
     def is_private(self) -> bool:
+        """Whether the mechanism runs and adds noise."""
         return self.clips and self.noise_multiplier != 0
 
     def delta_for(self, population: int) -> float:

@@ -31,12 +31,13 @@ class CanarySettings(Settings):
     guesses: int = setting(100, "Guesses, fixed before the run.", at_least=2)
 
     def check_guesses(self) -> None:
+        """Raises an `InputError` if there are more guesses than canaries."""
         if self.guesses > self.canaries:
             raise InputError(f"--guesses={self.guesses} needs --canaries={self.guesses} or more.")
 
 
 class Canaries:
-    """The canaries of one audited run, in either engine. They follow the real records in number.
+    """The canaries of one audited run, in either engine. They are numbered after real records.
 
     Their directions span a random subset of coordinates, so memory is the same for any model.
 
@@ -55,9 +56,10 @@ class Canaries:
         return len(self.included)
 
     def contributions(self, sampled: np.ndarray, size: int) -> Iterator[np.ndarray]:
-        """Chunks of [canaries, size], unclipped, for the sampled canaries that are included."""
+        """Yields unclipped chunks of [canaries, size], for those of `sampled` that are included."""
         self._use_size(size)
-        present, at_once = sampled[self.included[sampled]], max(1, _NUMBERS_AT_ONCE // size)
+        present = sampled[self.included[sampled]]
+        at_once = max(1, _NUMBERS_AT_ONCE // size)
         for start in range(0, len(present), at_once):
             directions = self._directions[present[start : start + at_once]]
             chunk = np.zeros((len(directions), size), np.float32)
@@ -65,7 +67,7 @@ class Canaries:
             yield chunk
 
     def observe(self, released: np.ndarray, clip: float, only: int | None = None) -> None:
-        """Adds a released vector to the evidence on all canaries, or on `only` one."""
+        """Adds a released vector, [size], to the evidence on all canaries, or on `only` one."""
         self._use_size(len(released))
         seen = released[self._coordinates] / clip
         if only is None:
@@ -74,19 +76,25 @@ class Canaries:
             self._scores[only] += self._directions[only] @ seen
 
     def scores(self) -> np.ndarray:
-        """How strongly each canary has shown so far."""
+        """Returns [canaries]: the sum of the releases along each one's direction, in clip norms."""
         return self._scores + (self._directions @ self._unscored if self._size else 0)
 
     def audit(self, epsilon: float, delta: float) -> "Audit":
+        """Returns the verdict of the scores so far on a stated ε and δ."""
         from filmfed.privacy.auditing.lower_bound import audit  # SciPy is too slow for --help.
 
         return audit(self.scores(), self.included, self._guesses, epsilon, delta)
 
     def state(self) -> dict[str, np.ndarray]:
+        """Returns the scores and the coins, as arrays for a checkpoint."""
         return {"canary_scores": self.scores(), "canary_coins": self.included}
 
     def restore(self, arrays: Mapping[str, np.ndarray], size: int) -> None:
-        """In format 1, `train --audit` stored the sum of the releases in place of the scores."""
+        """Continues from a checkpoint's arrays, for releases of `size` numbers.
+
+        The evidence may be stored as scores, or as the sum of the releases, which is still to be
+        scored.
+        """
         self._size = 0
         self._use_size(size)
         self.included = arrays.get("canary_coins", self.included)
@@ -100,8 +108,10 @@ class Canaries:
         if size < _FEWEST_PARAMETERS:
             log.warning("Canaries interfere in a model of %d parameters: the audit is weak.", size)
         require_memory(4 * len(self) * min(size, _MOST_COORDINATES), f"--canaries={len(self)}")
-        self._scores, rng = self.scores(), generator(self._seed, "canaries")
+        self._scores = self.scores()
+        rng = generator(self._seed, "canaries")
         self._coordinates = rng.choice(size, min(size, _MOST_COORDINATES), replace=False)
         self._directions = rng.standard_normal((len(self), len(self._coordinates)), np.float32)
         self._directions /= np.linalg.norm(self._directions, axis=1, keepdims=True)
-        self._size, self._unscored = size, np.zeros(len(self._coordinates))
+        self._size = size
+        self._unscored = np.zeros(len(self._coordinates))

@@ -14,7 +14,7 @@ _LARGEST_EPSILON, _PRECISION = 32.0, 1e-9
 
 
 def p_value(canaries: int, guesses: int, correct: int, epsilon: float, delta: float) -> float:
-    """A bound on the chance that an (ε, δ)-private run allows this many correct guesses."""
+    """Returns a bound on the chance that an (ε, δ)-private run allows `correct` right guesses."""
     right = stats.binom(guesses, special.expit(epsilon))
     shortfalls = np.arange(1, correct + 1)
     nearly = np.cumsum(right.pmf(correct - shortfalls)) / shortfalls
@@ -22,7 +22,7 @@ def p_value(canaries: int, guesses: int, correct: int, epsilon: float, delta: fl
 
 
 def epsilon_lower_bound(canaries: int, guesses: int, correct: int, delta: float) -> float:
-    """The largest ε that the guesses refute, at 95% confidence."""
+    """Returns the largest ε that `correct` right guesses refute, at 95% confidence."""
 
     def excess(epsilon: float) -> float:
         return p_value(canaries, guesses, correct, epsilon, delta) - _SIGNIFICANCE
@@ -34,7 +34,7 @@ def epsilon_lower_bound(canaries: int, guesses: int, correct: int, delta: float)
 
 
 def guesses_needed(epsilon: float, delta: float) -> int | None:
-    """The fewest canaries, all guessed rightly, that could refute ε. None if no number could."""
+    """Returns about the fewest canaries that refute ε if all are guessed rightly, or None."""
     count = max(1, math.ceil(math.log(_SIGNIFICANCE) / special.log_expit(min(epsilon, 30.0))))
     while count <= _MOST_GUESSES:
         if p_value(count, count, count, epsilon, delta) <= _SIGNIFICANCE:
@@ -82,12 +82,21 @@ class Audit:
 def audit(
     scores: np.ndarray, included: np.ndarray, guesses: int, epsilon: float, delta: float
 ) -> Audit:
-    """Guesses "in" for the highest scores and "out" for the lowest, half of the guesses each."""
-    order, outs = np.argsort(scores, kind="stable"), guesses // 2
+    """Returns the verdict on a stated ε and δ, from each canary's score and coin, [canaries].
+
+    It guesses "in" for the highest scores and "out" for the lowest, half of `guesses` each.
+    """
+    order = np.argsort(scores, kind="stable")
+    outs = guesses // 2
     correct = int(np.sum(~included[order[:outs]]) + np.sum(included[order[outs - guesses :]]))
     bound = epsilon_lower_bound(len(scores), guesses, correct, delta)
     best = epsilon_lower_bound(len(scores), guesses, guesses, delta)
-    verdict = "violated" if bound > epsilon else "consistent" if best > epsilon else "inconclusive"
+    if bound > epsilon:
+        verdict = "violated"
+    elif best > epsilon:
+        verdict = "consistent"
+    else:
+        verdict = "inconclusive"
     return Audit(
         verdict=verdict,
         stated_epsilon=epsilon,

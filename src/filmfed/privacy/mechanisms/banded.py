@@ -12,14 +12,15 @@ from scipy import optimize, signal
 from filmfed.errors import InputError
 from filmfed.privacy import accounting
 from filmfed.privacy.mechanisms import toeplitz
+from filmfed.privacy.mechanisms.built_in import BuiltInMechanism
 from filmfed.privacy.mechanisms.gaussian import sampled_gaussians
-from filmfed.privacy.mechanisms.mechanism import BuiltInMechanism, NoiseState, Release
+from filmfed.privacy.mechanisms.mechanism import NoiseState, Release
 from filmfed.privacy.mechanisms.settings import Deployment
 from filmfed.privacy.samplers import GroupedPoissonSampler, Sampler
 
 _CANDIDATE_BANDS = (1, 2, 4, 8, 16, 24, 32, 48, 64)
 _CLEARLY_WORSE = 1.03  # The error has one minimum, but for ripples from rounding.
-_MOST_BUFFERED_NUMBERS = 2**28  # When the bands are ours to choose.
+_MOST_BUFFERED_NUMBERS = 2**28  # Unless --bands is given.
 _LARGEST_BUDGET = 1e4  # Beyond it, there is no noise to speak of.
 _OVERFLOW_LOSS = 1e3
 
@@ -33,7 +34,7 @@ class Banded(BuiltInMechanism):
 
     Attributes:
       coefficients: The first column of the Toeplitz matrix, of norm 1.
-      seed: For the public split into groups.
+      seed: The seed of the public split into groups.
     """
 
     coefficients: tuple[float, ...]
@@ -43,6 +44,7 @@ class Banded(BuiltInMechanism):
 
     @classmethod
     def planned_for(cls, deployment: Deployment) -> Self:
+        """Returns the mechanism with the given number of bands, or else that of least error."""
         steps, chosen = deployment.steps, deployment.settings.bands
         toeplitz.check_length(steps)
         most = min(int(deployment.population // deployment.sample_size), steps)
@@ -73,18 +75,21 @@ class Banded(BuiltInMechanism):
 
     @property
     def bands(self) -> int:
+        """The number of consecutive steps that share noise."""
         return len(self.coefficients)
 
     def sampler(self, population: int, size: float) -> Sampler:
+        """Returns a sampler with one group of records for each band."""
         return GroupedPoissonSampler(population, size, self.seed, self.bands)
 
     def initial_state(self, size: int) -> NoiseState:
-        """The noise of the last steps, newest first."""
+        """Returns zeros for the noise of the last steps, [bands - 1, size], newest first."""
         return {"past_noise": np.zeros((self.bands - 1, size))} if self.bands > 1 else {}
 
     def release(
         self, total: np.ndarray, release: Release, state: NoiseState
     ) -> tuple[np.ndarray, NoiseState]:
+        """Adds fresh noise, less a weighted sum of the last steps' noise."""
         column = np.array(self.coefficients)
         stddev = release.noise_multiplier * release.clip * np.linalg.norm(column)
         noise = stddev / column[0] * release.normal(len(total))
@@ -95,18 +100,21 @@ class Banded(BuiltInMechanism):
         return total + noise, state
 
     def event(self, sampler: Sampler, noise_multiplier: float, steps: int) -> dp_accounting.DpEvent:
+        """Returns one sampled Gaussian for each step of a record's group."""
         return sampled_gaussians(sampler.rate, noise_multiplier, math.ceil(steps / self.bands))
 
     def prefix_sum_error(self, sampler: Sampler, noise_multiplier: float, steps: int) -> float:
+        """Returns the error of the running sum, from the inverse of the matrix."""
         unit_error = toeplitz.rms_error(toeplitz.noise_weights(self.coefficients, steps))
         return noise_multiplier * math.hypot(*self.coefficients) * unit_error
 
     def describe(self) -> dict[str, object]:
+        """Returns the fields, and the number of bands."""
         return super().describe() | {"bands": self.bands}
 
 
 def _budget_of(deployment: Deployment) -> float | None:
-    """The ε to choose the bands for: where noise is given, what it would cost with one band."""
+    """Returns the ε to choose the bands for. Given noise is priced as if it had one band."""
     if not deployment.noise_multiplier:
         return deployment.epsilon
     rate = deployment.sample_size / deployment.population
@@ -115,13 +123,13 @@ def _budget_of(deployment: Deployment) -> float | None:
 
 
 def square_root_bands(bands: int) -> np.ndarray:
-    """The first coefficients of the square root of the matrix that takes running sums."""
+    """Returns the first `bands` coefficients of the square root of the prefix-sum matrix."""
     return np.cumprod([1.0, *(1 - 1 / (2 * np.arange(1, bands)))])
 
 
 @functools.cache
 def optimized_bands(bands: int, steps: int) -> tuple[float, ...]:
-    """The column of norm 1 that gives the running sums the least mean squared error."""
+    """Returns the column, [bands] of norm 1, of least squared error in `steps` prefix sums."""
     shares = toeplitz.share_of_sums(steps)
 
     def loss_and_gradient(column: np.ndarray) -> tuple[float, np.ndarray]:

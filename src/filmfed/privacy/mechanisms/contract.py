@@ -12,7 +12,11 @@ from filmfed.privacy.secret import Secret
 
 
 def check_mechanism(mechanism: Mechanism, population: int, sample_size: float, size: int) -> None:
-    """It finds mistakes of form. That the event describes the noise is for the author to prove."""
+    """Raises an `InputError` if the mechanism's methods return results of the wrong form.
+
+    It tries them on this population and sample size, with vectors of `size` numbers. That the event
+    describes the noise is for the mechanism's author to prove.
+    """
     sampler = mechanism.sampler(population, sample_size)
     if not isinstance(sampler, Sampler):
         raise InputError("Its `sampler` must return a `privacy.Sampler`.")

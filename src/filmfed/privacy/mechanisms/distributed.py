@@ -19,7 +19,7 @@ from filmfed.errors import InputError
 from filmfed.keys import generator
 from filmfed.privacy.mechanisms.mechanism import NoiseState, Release, independent_noise_error
 from filmfed.privacy.mechanisms.settings import Deployment
-from filmfed.privacy.mechanisms.turns import TakingTurns, turns_of
+from filmfed.privacy.mechanisms.turns import CyclicMechanism, as_cyclic
 from filmfed.privacy.samplers import Sampler
 
 if TYPE_CHECKING:
@@ -35,18 +35,18 @@ _KEY_BYTES = 32
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DistributedSkellam(TakingTurns):
-    """The noise multiplier is that of the fewest honest clients' noise together.
+class DistributedSkellam(CyclicMechanism):
+    """Skellam noise from each client. The multiplier is that of `min_honest_clients` together.
 
     A sum of Skellam variables is Skellam, and the modulus commutes with the sum. So one draw and
     one reduction at the server simulate those of all clients exactly.
 
     Attributes:
-      size: The numbers in an update.
-      bits: Of the modulus.
+      size: The length of an update.
+      bits: The bits of each number that a client sends.
       cohort_size: The clients whose sum must fit within the modulus.
-      min_honest_clients: Those whose noise ε counts on.
-      corrupt_clients: Those of a round who may tell the server their noise.
+      min_honest_clients: The number of clients whose noise ε counts on.
+      corrupt_clients: The number of clients in a round who may tell the server their noise.
     """
 
     size: int
@@ -60,6 +60,7 @@ class DistributedSkellam(TakingTurns):
 
     @classmethod
     def planned_for(cls, deployment: Deployment) -> Self:
+        """Returns the mechanism for this cohort, or refuses one with too few honest clients."""
         settings, cohort = deployment.settings, int(deployment.sample_size)
         answering = int(stats.binom.ppf(_ABANDONED_SHARE, cohort, 1 - settings.client_dropout))
         honest = settings.min_honest_clients or max(1, answering - settings.corrupt_clients)
@@ -80,10 +81,12 @@ class DistributedSkellam(TakingTurns):
 
     @property
     def padded_size(self) -> int:
+        """The length of a message: `size`, rounded up to a power of two for the rotation."""
         return 1 << (self.size - 1).bit_length()
 
     @property
     def trust(self) -> str:
+        """Who must be trusted, and what is only simulated, for the privacy statement."""
         return (
             f"The server is not trusted with any update. {self.min_honest_clients:,} clients of "
             "each round are trusted to add their noise, and secure aggregation to show the server "
@@ -93,19 +96,21 @@ class DistributedSkellam(TakingTurns):
 
     @property
     def trusted(self) -> str:
+        """Who must be trusted, in a few words for a table."""
         return f"secure aggregation, {self.min_honest_clients:,} clients"
 
     def scale(self, noise_multiplier: float) -> float:
-        """The integers to a clip norm: as many as leave room for the sum and all of its noise."""
+        """Returns the integers to a clip norm: as many as leave room for the sum and its noise."""
         cohort, size = self.cohort_size, self.padded_size
         noise_variance = noise_multiplier**2 * cohort / self.min_honest_clients
         # One coordinate of the sum has a variance of about scale² · spread + rounding.
-        spread, rounding = cohort**2 / size + noise_variance, (cohort + noise_variance * size) / 4
+        spread = cohort**2 / size + noise_variance
+        rounding = (cohort + noise_variance * size) / 4
         room = (2 ** (self.bits - 1) / _DEVIATIONS_IN_RANGE) ** 2
         return math.sqrt(max(1.0, (room - rounding) / spread))
 
     def l2_sensitivity(self, noise_multiplier: float) -> float:
-        """The bound on a rounded vector's length, in integers."""
+        """Returns the bound on the L2 norm of a scaled and rounded vector."""
         length, size = _ROTATION_ROUNDING * self.scale(noise_multiplier), self.padded_size
         margin = _ROUNDING_DEVIATIONS * (length + math.sqrt(size) / 2)
         return math.sqrt(length**2 + size / 4 + margin)
@@ -113,6 +118,7 @@ class DistributedSkellam(TakingTurns):
     def at_client(
         self, clipped: "tf.Tensor", key: "tf.Tensor", clip: "tf.Tensor", noise_multiplier: float
     ) -> "tf.Tensor":
+        """Returns the vector scaled, rotated and rounded to integers, [padded_size]."""
         from filmfed.backend import tf
 
         scaled = clipped * (self._signs * (self.scale(noise_multiplier) / clip))
@@ -125,12 +131,12 @@ class DistributedSkellam(TakingTurns):
     def release(
         self, total: np.ndarray, release: Release, state: NoiseState
     ) -> tuple[np.ndarray, NoiseState]:
+        """Adds the clients' noise modulo 2^bits, and undoes the rotation and the scale."""
         if self.abandons(release.clients):
             return np.zeros(self.size), state
         multiplier, rng = release.noise_multiplier, release.generator()
-        variance_each = (
-            multiplier * self.l2_sensitivity(multiplier)
-        ) ** 2 / self.min_honest_clients
+        stddev = multiplier * self.l2_sensitivity(multiplier)
+        variance_each = stddev**2 / self.min_honest_clients
         plus, minus = rng.poisson(release.clients * variance_each / 2, (2, self.padded_size))
         half = 2 ** (self.bits - 1)
         wrapped = (total.astype(np.int64) + plus - minus + half) % (2 * half) - half
@@ -138,26 +144,31 @@ class DistributedSkellam(TakingTurns):
         return unrotated * (release.clip / self.scale(multiplier)), state
 
     def event(self, sampler: Sampler, noise_multiplier: float, steps: int) -> dp_accounting.DpEvent:
-        """The paper's bound on the Rényi divergence is linear in the order, which must be whole."""
+        """Returns the paper's Rényi bound, which is linear in the order and needs whole orders."""
         l2 = self.l2_sensitivity(noise_multiplier)
         l1 = min(math.sqrt(self.padded_size) * l2, l2**2)
-        variance, rounds = (noise_multiplier * l2) ** 2, turns_of(sampler).max_participation(steps)
+        variance = (noise_multiplier * l2) ** 2
+        rounds = as_cyclic(sampler).max_participation(steps)
         slope = l2**2 / (2 * variance) + l2**2 / (2 * variance**2)
         offset = max(0.0, 6 * l1 - l2**2) / (4 * variance**2)
         return dp_accounting.ZCDpEvent(rho=rounds * slope, xi=rounds * offset)
 
     def abandons(self, clients: int) -> bool:
+        """Returns whether too few honest clients have answered."""
         return clients - self.corrupt_clients < self.min_honest_clients
 
     def bytes_up(self, size: int, plain_bytes: int) -> int:
+        """Returns the bytes of `padded_size` integers, without the keys of `masking_bytes`."""
         return math.ceil(self.padded_size * self.bits / 8)
 
     def prefix_sum_error(self, sampler: Sampler, noise_multiplier: float, steps: int) -> float:
+        """Returns the error of the running sum, from a whole cohort's noise and rounding."""
         honest = (noise_multiplier * self.l2_sensitivity(noise_multiplier)) ** 2
         variance = sampler.size * (honest / self.min_honest_clients + 1 / 6)  # And the rounding's.
         return independent_noise_error(math.sqrt(variance) / self.scale(noise_multiplier), steps)
 
     def check(self, sampler: Sampler, noise_multiplier: float, steps: int) -> None:
+        """Raises an `InputError` if there are so few bits that rounding drowns the updates."""
         if self.scale(noise_multiplier) < math.sqrt(self.padded_size) / 4:
             raise InputError(
                 f"In --bits={self.bits}, rounding would drown the updates of {self.cohort_size} "
@@ -170,17 +181,18 @@ class DistributedSkellam(TakingTurns):
 
 
 def masking_bytes(cohort_size: int) -> tuple[int, int]:
-    """What pairwise masking (Bonawitz et al., 2017) adds to one client's upload and download.
+    """Returns the bytes that pairwise masking adds to one client's upload, and to its download.
 
-    A client sends its two public keys, and two secret shares for each other client, and gets
-    theirs. To unmask the sum, it then sends one share for every client.
+    The protocol is that of Bonawitz et al. (2017). A client sends its two public keys, and two
+    secret shares for each other client, and gets theirs. To unmask the sum, it then sends one share
+    for every client.
     """
     others = cohort_size - 1
     return _KEY_BYTES * (2 + 2 * others + cohort_size), _KEY_BYTES * 4 * others
 
 
 def _hadamard(vector: Any, reshape: Callable[..., Any]) -> Any:
-    """The orthonormal Walsh–Hadamard transform of an array or a tensor. It is its own inverse."""
+    """Returns the orthonormal Walsh–Hadamard transform, which is its own inverse."""
     size, stride = vector.shape[0], 1
     while stride < size:
         block = min(_HADAMARD_BLOCK, size // stride)

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from dp_accounting import DpEvent
 
     from filmfed.backend import tf
-    from filmfed.privacy.mechanisms.settings import Deployment
 
 NoiseState = dict[str, np.ndarray]
 
@@ -26,10 +25,10 @@ class Release:
     """One sum that is about to be released, and the secret randomness for it.
 
     Attributes:
-      index: The releases before it.
+      index: The number of releases before it.
       clip: The bound on the L2 norm of each record in the sum.
       noise_multiplier: What the plan gave `Mechanism.event`.
-      clients: The records in the sum. This is private, unless the schedule is public.
+      clients: The number of records in the sum. This is private, unless the schedule is public.
       secret: The source of `normal` and `generator`.
     """
 
@@ -41,11 +40,11 @@ class Release:
     _calls: Iterator[int] = dataclasses.field(default_factory=itertools.count, repr=False)
 
     def normal(self, size: int) -> np.ndarray:
-        """Fresh standard Gaussian noise in float64, with unbounded tails."""
+        """Returns [size] fresh standard Gaussian numbers in float64, with unbounded tails."""
         return self.secret.normal(*self._next_name(), size=size)
 
     def generator(self) -> np.random.Generator:
-        """A fresh cryptographic stream, for noise of any other distribution."""
+        """Returns a fresh cryptographic stream, for noise of any other distribution."""
         return self.secret.generator(*self._next_name())
 
     def _next_name(self) -> tuple[str | int, ...]:
@@ -60,7 +59,7 @@ class Mechanism(abc.ABC):
     and `event`. ε is true only if the second describes the first.
 
     Attributes:
-      name: For flags and stored results.
+      name: What flags and stored results call it.
       adjacency: How neighbouring data sets differ.
       allows_adaptive_clip: Whether the noise is Gaussian and independent, so that the count of
         unclipped records can share its budget.
@@ -78,7 +77,7 @@ class Mechanism(abc.ABC):
     def release(
         self, total: np.ndarray, release: Release, state: NoiseState
     ) -> tuple[np.ndarray, NoiseState]:
-        """Adds the noise.
+        """Adds the noise to one step's sum.
 
         Args:
           total: [size], the sum of the clipped records.
@@ -91,25 +90,30 @@ class Mechanism(abc.ABC):
 
     @abc.abstractmethod
     def event(self, sampler: Sampler, noise_multiplier: float, steps: int) -> "DpEvent":
-        """What the first `steps` releases cost, as an event of `dp_accounting`."""
+        """Returns what the first `steps` releases cost, as an event of `dp_accounting`.
+
+        `sampler` is the result of the method of that name.
+        """
 
     def sampler(self, population: int, size: float) -> Sampler:
-        """Who takes part, when about `size` of `population` records should in each step."""
+        """Returns the sampler that draws about `size` of `population` records in each step."""
         return PoissonSampler(population, size)
 
     def initial_state(self, size: int) -> NoiseState:
-        """The memory of correlated noise. It is stored owner-only, and never exported.
+        """Returns the state of correlated noise before the first sum of `size` numbers.
 
-        Arrays keep their shapes, except that one which starts with no rows may gain some.
+        It is stored owner-only, and never exported. Its arrays keep their shapes, except that one
+        which starts with no rows may gain some.
         """
         return {}
 
     def at_client(
         self, clipped: "tf.Tensor", key: "tf.Tensor", clip: "tf.Tensor", noise_multiplier: float
     ) -> "tf.Tensor":
-        """What a client makes of its clipped vector before the sum. `release` must undo it.
+        """Returns what a client adds to the sum, given its clipped vector, [size].
 
-        `key` is a seed for `tf.random.stateless_*`. It is public, so draw no noise from it.
+        `release` must undo the transformation. `key` is a seed for `tf.random.stateless_*`. It is
+        public, so draw no noise from it.
         """
         return clipped
 
@@ -120,31 +124,32 @@ class Mechanism(abc.ABC):
 
     @property
     def trusted(self) -> str:
-        """`trust` in a few words, for a table."""
+        """Who must be trusted, in a few words for a table."""
         return "the server"
 
     @property
     def changes_messages(self) -> bool:
+        """Whether the mechanism overrides `at_client`."""
         return type(self).at_client is not Mechanism.at_client
 
     def abandons(self, clients: int) -> bool:
-        """Whether a round in which this many clients answer must release nothing."""
+        """Returns whether a round in which this many clients answer must release nothing."""
         return False
 
     def bytes_up(self, size: int, plain_bytes: int) -> int:
-        """Of one client's message of `size` numbers, which takes `plain_bytes` without privacy."""
+        """Returns the bytes of a message of `size` numbers, or `plain_bytes` without privacy."""
         return plain_bytes
 
     def state_bytes(self, size: int, steps: int) -> int:
-        """The most memory that the state takes."""
+        """Returns the most bytes that the state takes, over `steps` sums of `size` numbers."""
         return sum(array.nbytes for array in self.initial_state(1).values()) * size
 
     def prefix_sum_error(
         self, sampler: Sampler, noise_multiplier: float, steps: int
     ) -> float | None:
-        """The root mean square, over steps, of the noise in one coordinate of the running sum.
+        """Returns the noise in one coordinate of the running sum, or None if it is not known.
 
-        It is in clip norms, or None if it is not known.
+        It is the root mean square over the steps, in clip norms.
         """
         return None
 
@@ -153,23 +158,10 @@ class Mechanism(abc.ABC):
         return
 
     def describe(self) -> dict[str, Any]:
-        """What a run stores, so that a resume and a report get the same mechanism again."""
+        """Returns what a run stores, so that a resume and a report get the same mechanism."""
         return {"name": self.name}
 
 
-@dataclasses.dataclass(frozen=True)
-class BuiltInMechanism(Mechanism):
-    """A row of `MECHANISMS`. Its fields are all that there is to know of it."""
-
-    @classmethod
-    @abc.abstractmethod
-    def planned_for(cls, deployment: "Deployment") -> Self:
-        """Chooses the fields from public settings."""
-
-    def describe(self) -> dict[str, Any]:
-        return {"name": self.name, **dataclasses.asdict(self)}
-
-
 def independent_noise_error(stddev: float, steps: int) -> float:
-    """`prefix_sum_error` when each step has its own noise."""
+    """Returns `prefix_sum_error` for independent noise of this standard deviation in each step."""
     return stddev * math.sqrt((steps + 1) / 2)

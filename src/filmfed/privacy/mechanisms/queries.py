@@ -41,7 +41,7 @@ def _callback(function: Callable[..., Any]) -> Callable[..., list[tf.Tensor]]:
 
 
 class Sums(NamedTuple):
-    """Over the records of one step. Each adds 1 to `clients`, and ±½ to `unclipped`."""
+    """The sums over one step's records. Each adds 1 to `clients`, and ±½ to `unclipped`."""
 
     vector: tf.Tensor
     clients: tf.Tensor
@@ -49,7 +49,7 @@ class Sums(NamedTuple):
 
 
 class QueryState(NamedTuple):
-    """`draws` counts releases, and `noise` is the mechanism's own state."""
+    """A query's state: the clip norm, the number of releases, and the mechanism's own state."""
 
     clip: tf.Tensor
     draws: tf.Tensor
@@ -57,7 +57,10 @@ class QueryState(NamedTuple):
 
 
 def summand_spec(mechanism: Mechanism, size: int, noise_multiplier: float) -> tf.TensorSpec:
-    """Of what a client adds to the sum. Integers of `at_client` need float64 to add up exactly."""
+    """Returns the shape and type of what a client adds to the sum, for updates of [size].
+
+    The result of `at_client` is summed in float64, in which its integers add up exactly.
+    """
     if not mechanism.changes_messages:
         return tf.TensorSpec([size])
     with tf.Graph().as_default():
@@ -84,7 +87,8 @@ class MechanismQuery(tf_privacy.SumAggregationDPQuery):  # type: ignore[name-def
         self._mechanism, self._size, self._clip = mechanism, size, clip
         self._noise_multiplier = multiplier = float(noise_multiplier)
         self._clipping = tf_privacy.GaussianSumQuery(clip, stddev=0.0)
-        names, seed = sorted(mechanism.initial_state(1)), secret.noise_seed()
+        names = sorted(mechanism.initial_state(1))
+        seed = secret.noise_seed()
 
         def release(
             total: np.ndarray, clients: float, clip: float, draws: int, *arrays: np.ndarray
@@ -101,6 +105,7 @@ class MechanismQuery(tf_privacy.SumAggregationDPQuery):  # type: ignore[name-def
         self._release = _callback(release)
 
     def initial_global_state(self) -> QueryState:
+        """Returns the state before the first release."""
         noise = collections.OrderedDict()
         for name, array in sorted(self._mechanism.initial_state(self._size).items()):
             # Zeros stay out of the graph's text, which cannot hold more than 2 GB.
@@ -111,13 +116,16 @@ class MechanismQuery(tf_privacy.SumAggregationDPQuery):  # type: ignore[name-def
         return QueryState(tf.constant(self._clip, tf.float32), tf.constant(0, tf.int64), noise)
 
     def derive_sample_params(self, global_state: QueryState) -> tf.Tensor:
+        """Returns the clip norm, which is all that a client needs."""
         return global_state.clip
 
     def initial_sample_state(self, template: Any = None) -> Sums:
+        """Returns the sums of no records."""
         summand = summand_spec(self._mechanism, self._size, self._noise_multiplier)
         return Sums(tf.zeros(summand.shape, summand.dtype), tf.zeros([]), tf.zeros([]))
 
     def preprocess_record(self, params: tf.Tensor, record: tf.Tensor) -> Sums:
+        """Returns what one record, [size], adds to the sums under the clip norm `params`."""
         vector = self._clipping.preprocess_record(params, record)
         if self._mechanism.changes_messages:
             key = tf.random.uniform([2], maxval=2**31, dtype=tf.int64)
@@ -127,7 +135,9 @@ class MechanismQuery(tf_privacy.SumAggregationDPQuery):  # type: ignore[name-def
         return Sums(vector, tf.ones([]), unclipped)
 
     def get_noised_result(self, sample_state: Sums, global_state: QueryState) -> tuple[Any, ...]:
-        (total, clients, _), (clip, draws, noise) = sample_state, global_state
+        """Returns the noised sum, [size], the next state, and the event of this release."""
+        total, clients, _ = sample_state
+        clip, draws, noise = global_state
         if self._noise_multiplier or self._mechanism.changes_messages:
             before = list(noise.values())
             total, *after = self._release(
@@ -137,17 +147,17 @@ class MechanismQuery(tf_privacy.SumAggregationDPQuery):  # type: ignore[name-def
             after = [tf.ensure_shape(x, like.shape) for x, like in zip(after, before, strict=True)]
             noise = collections.OrderedDict(zip(noise, after, strict=True))
         # The plan prices the run. This event is only for those who run the query themselves.
-        is_gaussian = isinstance(self._mechanism, Gaussian)
-        event = (
-            gaussian(self._noise_multiplier) if is_gaussian else dp_accounting.UnsupportedDpEvent()
-        )
+        if isinstance(self._mechanism, Gaussian):
+            event = gaussian(self._noise_multiplier)
+        else:
+            event = dp_accounting.UnsupportedDpEvent()
         return total, QueryState(clip, draws + 1, noise), event
 
 
 class AdaptiveClipQuery(tf_privacy.SumAggregationDPQuery):  # type: ignore[name-defined]
     """Adaptive clipping (Andrew et al., 2021): the clip follows a quantile of the records' norms.
 
-    The count of unclipped records gets noise of deviation `count_stddev`.
+    The count of unclipped records gets noise of standard deviation `count_stddev`.
     """
 
     def __init__(
@@ -168,18 +178,23 @@ class AdaptiveClipQuery(tf_privacy.SumAggregationDPQuery):  # type: ignore[name-
         )
 
     def initial_global_state(self) -> QueryState:
+        """Returns the first state of the query of the sum, which holds the clip norm."""
         return self._sum.initial_global_state()
 
     def derive_sample_params(self, global_state: QueryState) -> tf.Tensor:
+        """Returns the current clip norm."""
         return global_state.clip
 
     def initial_sample_state(self, template: Any = None) -> Sums:
+        """Returns the sums of no records."""
         return self._sum.initial_sample_state(template)
 
     def preprocess_record(self, params: tf.Tensor, record: tf.Tensor) -> Sums:
+        """Returns what one record adds to the sums."""
         return self._sum.preprocess_record(params, record)
 
     def get_noised_result(self, sample_state: Sums, global_state: QueryState) -> tuple[Any, ...]:
+        """Returns the noised sum, a state with the next clip norm, and the event of both."""
         total, state, of_sum = self._sum.get_noised_result(sample_state, global_state)
         counts = sample_state._replace(vector=sample_state.unclipped[None])
         counting = self._count.initial_global_state()._replace(draws=global_state.draws)
@@ -191,9 +206,10 @@ class AdaptiveClipQuery(tf_privacy.SumAggregationDPQuery):  # type: ignore[name-
         return total, state, dp_accounting.ComposedDpEvent([of_sum, of_count])
 
     def derive_metrics(self, global_state: QueryState) -> Any:
+        """Returns the current clip norm, under "clip"."""
         return collections.OrderedDict(clip=global_state.clip)
 
 
 def mean_query(sum_query: Any, expected_size: float) -> Any:
-    """Divides by the expected size of a sample, since the real one is private."""
+    """Returns a query that divides the sum by a sample's expected size. The real one is private."""
     return tf_privacy.NormalizedQuery(sum_query, expected_size)

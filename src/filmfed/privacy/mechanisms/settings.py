@@ -23,12 +23,12 @@ MECHANISMS = {
 }
 FOR_EXAMPLES = ("gaussian", "banded")
 NOISED_AT_CLIENTS = ("distributed", "local")
-_TAKE_TURNS = ("tree", "blt", "distributed", "local")
+_CYCLIC = ("tree", "blt", "distributed", "local")
 _USED_BY = {
     "bands": ("banded",),
     "buffers": ("blt",),
-    "max_participation": _TAKE_TURNS,
-    "min_separation": _TAKE_TURNS,
+    "max_participation": _CYCLIC,
+    "min_separation": _CYCLIC,
     "min_honest_clients": ("distributed",),
     "corrupt_clients": ("distributed",),
 }
@@ -83,6 +83,7 @@ class MechanismSettings(Settings):
     )
 
     def refuse_settings_unused_by(self, mechanism: str) -> None:
+        """Raises an `InputError` if a flag is given that only other mechanisms have."""
         for flag, users in _USED_BY.items():
             if self.is_given(flag) and mechanism not in users:
                 raise InputError(
@@ -97,15 +98,15 @@ class Deployment:
 
     Attributes:
       settings: The user's choices.
-      population: Of records.
-      sample_size: The records that a step asks for.
-      steps: Of the run.
-      size: The numbers in one record.
+      population: The number of records.
+      sample_size: The number of records that a step asks for.
+      steps: The number of steps in the run.
+      size: The length of the vector that a record contributes.
       epsilon: The budget, if the noise is to be calibrated to one.
-      noise_multiplier: In place of a budget.
-      delta: Of that budget.
+      noise_multiplier: The noise, if it is given in place of a budget.
+      delta: The δ of the budget.
       accountant: "pld" or "rdp".
-      seed: For public draws, such as the order of turns.
+      seed: The seed of public draws, such as the order in which clients take part.
     """
 
     settings: MechanismSettings
@@ -136,11 +137,12 @@ class Deployment:
 
 
 def planned_mechanism(name: str, deployment: Deployment) -> "Mechanism":
+    """Returns the mechanism of this name in `MECHANISMS`, with its fields chosen for the run."""
     return pkgutil.resolve_name(MECHANISMS[name]).planned_for(deployment)
 
 
 def stored_mechanism(description: Mapping[str, Any]) -> "Mechanism":
-    """The inverse of `describe`, for a mechanism of the table."""
+    """Returns the mechanism of `MECHANISMS` whose `describe` gave this description."""
     kind = pkgutil.resolve_name(MECHANISMS[description["name"]])
     values = {field.name: description[field.name] for field in dataclasses.fields(kind)}
     return kind(**{name: tuple(x) if isinstance(x, list) else x for name, x in values.items()})

@@ -16,6 +16,7 @@ _MOST_STEPS = 10**6
 
 
 def check_length(steps: int) -> None:
+    """Raises an `InputError` if there are too many steps to plan correlated noise for."""
     if steps > _MOST_STEPS:
         raise InputError(
             f"Correlated noise is planned for up to {_MOST_STEPS:,} steps. "
@@ -28,7 +29,7 @@ def noise_weights(
     steps: int,
     denominator: Sequence[float] | np.ndarray = (1.0,),
 ) -> np.ndarray:
-    """C⁻¹1: entry j is the weight, in a running sum, of the noise drawn j steps before.
+    """Returns C⁻¹1, [steps]: entry j weighs, in a running sum, the noise from j steps before.
 
     The column of C is the power series of the polynomial `coefficients` over `denominator`.
     """
@@ -36,22 +37,24 @@ def noise_weights(
 
 
 def share_of_sums(steps: int) -> np.ndarray:
-    """Entry j is the share of the running sums that hold noise from j steps before."""
+    """Returns [steps]: entry j is the share of running sums with noise from j steps before."""
     return np.arange(steps, 0, -1) / steps
 
 
 def rms_error(weights: np.ndarray) -> float:
-    """Of the running sums, for noise of deviation 1."""
+    """Returns the root mean square error of the running sums, for these `noise_weights`."""
     return math.sqrt(share_of_sums(len(weights)) @ weights**2)
 
 
 def sensitivity(
     coefficients: Sequence[float] | np.ndarray, steps: int, separation: int, participations: int
 ) -> float:
-    """Of Cx, for a record whose steps have numbers that differ by `separation` or more.
+    """Returns the L2 sensitivity of Cx over `steps` steps, for records of norm 1.
 
-    The earliest and densest schedule is the worst (Kalinin and Lampert, 2024), provided that the
-    coefficients are non-negative and do not increase, or that its columns do not overlap.
+    A record takes part at most `participations` times, in steps whose numbers differ by
+    `separation` or more. The earliest and densest schedule is the worst (Kalinin and Lampert,
+    2024), provided that the coefficients are non-negative and do not increase, or that its columns
+    do not overlap.
     """
     column = np.asarray(coefficients)[:steps]
     if len(column) > separation and (column.min() < 0 or np.diff(column).max() > 1e-12):

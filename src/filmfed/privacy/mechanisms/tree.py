@@ -12,13 +12,13 @@ from filmfed.privacy.mechanisms.gaussian import gaussian
 from filmfed.privacy.mechanisms.mechanism import NoiseState, Release
 from filmfed.privacy.mechanisms.settings import Deployment
 from filmfed.privacy.mechanisms.toeplitz import check_length
-from filmfed.privacy.mechanisms.turns import TakingTurns
+from filmfed.privacy.mechanisms.turns import CyclicMechanism
 from filmfed.privacy.samplers import Sampler
 
 
 @dataclasses.dataclass(frozen=True)
-class Tree(TakingTurns):
-    """The noise multiplier is that of each node.
+class Tree(CyclicMechanism):
+    """Tree aggregation of Gaussian noise. The noise multiplier is that of each node.
 
     Its state has `tree_nodes`, the noise of each complete subtree, lowest first; `tree_leaves`, the
     rounds that those cover, whose binary digits are their levels; and `tree_released`, the sum of
@@ -29,9 +29,11 @@ class Tree(TakingTurns):
 
     @classmethod
     def planned_for(cls, deployment: Deployment) -> Self:
+        """Returns the mechanism, whose only field is the seed of the clients' order."""
         return cls(deployment.seed)
 
     def initial_state(self, size: int) -> NoiseState:
+        """Returns a tree without leaves."""
         return {
             "tree_nodes": np.zeros((0, size)),
             "tree_leaves": np.array(0, np.int64),
@@ -41,8 +43,9 @@ class Tree(TakingTurns):
     def release(
         self, total: np.ndarray, release: Release, state: NoiseState
     ) -> tuple[np.ndarray, NoiseState]:
+        """Adds the change that this round's leaf makes to the noise of the running sum."""
         nodes, leaves = state["tree_nodes"], release.index + 1
-        if state["tree_leaves"] < leaves:  # A tree that was stored in format 1 is one leaf ahead.
+        if state["tree_leaves"] < leaves:  # A restored tree may have this leaf already.
             nodes = _with_another_leaf(nodes, release)
         levels = np.array([level for level in range(63) if leaves >> level & 1])
         running_noise = _node_variance(levels) @ nodes
@@ -53,22 +56,24 @@ class Tree(TakingTurns):
         }
 
     def event(self, sampler: Sampler, noise_multiplier: float, steps: int) -> dp_accounting.DpEvent:
+        """Returns the one Gaussian mechanism that all nodes of the tree make together."""
         check_length(steps)
-        # All nodes of the tree together are one Gaussian mechanism.
         squared = sensitivity_squared(sampler.population, int(sampler.size), steps)
         return gaussian(noise_multiplier / math.sqrt(squared))
 
     def state_bytes(self, size: int, steps: int) -> int:
+        """Returns the bytes of one node for each level, and of the released noise."""
         return 8 * size * (steps.bit_length() + 1)
 
     def prefix_sum_error(self, sampler: Sampler, noise_multiplier: float, steps: int) -> float:
+        """Returns the error of the running sum, from the variances of the nodes that cover it."""
         rounds, levels = np.arange(1, steps + 1), range(steps.bit_length())
         variance = sum(np.mean(rounds >> level & 1) * _node_variance(level) for level in levels)
         return noise_multiplier * math.sqrt(variance)
 
 
 def _node_variance(level: np.ndarray | int) -> np.ndarray:
-    """Of a node's estimate from its subtree. It is also the weight of the node's stored noise."""
+    """Returns the variance of a node's estimate, which is also the weight of its stored noise."""
     return 1 / (2 - np.power(0.5, level))
 
 
@@ -85,20 +90,22 @@ def _with_another_leaf(nodes: np.ndarray, release: Release) -> np.ndarray:
 
 @functools.cache
 def sensitivity_squared(population: int, size: int, steps: int) -> int:
-    """The most, over records that take turns, of the sum over nodes of (its steps under it)².
+    """Returns the tree's squared sensitivity, when `size` of `population` take part cyclically.
 
-    TF Privacy searches every schedule within the two limits for this, which is far too slow
-    at wide separations. The schedule here is known. A node's turns go round the circle of records
-    some whole laps, and then over an arc, whose records take one more.
+    That is the most, over records, of the sum over nodes of (its participations under the node)².
+    TF Privacy searches every schedule within the two limits for this, which is far too slow at wide
+    separations. The schedule here is known. The steps under a node pass over all records some whole
+    number of times, and then over an arc of the cycle, whose records take part once more.
     """
-    total, places, changes = 0, [], []
+    total = 0
+    places, changes = [], []
     for level in range(steps.bit_length()):
-        nodes, turns = steps >> level, size << level
-        laps, arc = divmod(turns, population)
-        starts = np.arange(nodes) * (turns % population) % population
-        extra = (laps + 1) ** 2 - laps**2
-        # `total` is that of the last record, and the changes lead on from it round the circle.
-        total += nodes * laps**2 + extra * int(np.sum(starts + arc >= population))
+        nodes = steps >> level
+        passes, arc = divmod(size << level, population)
+        starts = np.arange(nodes) * arc % population
+        extra = (passes + 1) ** 2 - passes**2
+        # `total` is that of the last record, and the changes lead on from it round the cycle.
+        total += nodes * passes**2 + extra * int(np.sum(starts + arc >= population))
         places += [starts, (starts + arc) % population]
         changes += [np.full(nodes, extra), np.full(nodes, -extra)]
     place, change = np.concatenate(places), np.concatenate(changes)
