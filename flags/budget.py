@@ -74,6 +74,7 @@ def _print_comparison(config: BudgetConfig, as_json: bool) -> None:
 
 
 def main(config: BudgetConfig, output: Output) -> None:
+    """Prints the total of run folders, a comparison of mechanisms, or one guarantee."""
     if output.runs:
         from filmfed.flags.totals import print_total  # SciPy is too slow to import for --help.
 
@@ -82,7 +83,7 @@ def main(config: BudgetConfig, output: Output) -> None:
         _print_comparison(config, output.json)
     elif output.json:
         guarantee = compute_budget(config)
-        print(to_json(guarantee and guarantee.to_dict()).rstrip())
+        print(to_json(guarantee.to_dict() if guarantee else None).rstrip())
     else:
         print(statement(compute_budget(config)))
 

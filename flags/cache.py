@@ -31,6 +31,7 @@ def _bytes_on_disk(path: Path) -> int:
 
 
 def main(config: CacheConfig) -> None:
+    """Prints a table of the private data in the cache, and deletes it if asked to."""
     root = cache_root()
     found = {pattern: paths for pattern in _PRIVATE if (paths := sorted(root.glob(pattern)))}
     if not found:

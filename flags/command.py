@@ -49,10 +49,11 @@ class Command:
 
     @property
     def fields(self) -> dict[str, dataclasses.Field[Any]]:
+        """The dataclass field of each of the command's flags, by its name."""
         return {field.name: field for cls in self._classes for field in dataclasses.fields(cls)}
 
     def execute(self, name: str, summary: str, arguments: Sequence[str]) -> int:
-        """Runs the command of this name and summary, or prints its help. Returns the exit status."""
+        """Runs the command of this name and summary, or prints its help, and returns the status."""
         if {"--help", "-h", "--helpfull"} & set(arguments):
             print(self.help(name, summary, is_full="--helpfull" in arguments))
             return 0
@@ -76,9 +77,14 @@ class Command:
 
         Later flags win over presets and flag files.
         """
+        layers = [(each, self._given_by(each.arguments)) for each in flag_files.layers(arguments)]
         values = dict(earlier or {})
-        for layer in flag_files.layers(arguments):
-            later = self._given_by(layer)
+        adaptation = values.get("adaptation")
+        for _, later in layers:
+            adaptation = later.get("adaptation", adaptation)
+        for layer, later in layers:
+            if layer.adaptation not in (None, adaptation):
+                continue
             if later.keys() & BUDGET_FLAGS:
                 values = {name: x for name, x in values.items() if name not in BUDGET_FLAGS}
             values |= later
@@ -107,7 +113,7 @@ class Command:
         return values
 
     def groups(self) -> dict[str, list[dataclasses.Field[Any]]]:
-        """By the title of the class that first declares each field."""
+        """Returns the flags in groups, by the title of the class that first declares each."""
         groups: dict[str, list[dataclasses.Field[Any]]] = {}
         remaining = self.fields
         for cls in (base for top in self._classes for base in reversed(top.__mro__)):
@@ -118,7 +124,7 @@ class Command:
         return groups
 
     def help(self, name: str, summary: str, *, is_full: bool) -> str:
-        """Returns an example and the everyday flags, and if full all other flags and the presets."""
+        """Returns an example and the everyday flags. The full help has all flags and presets."""
         bare = f" [{self.positional.upper()} ...]" if self.positional else ""
         lines = [
             f"Usage: filmfed {name}{bare} [--preset=NAME,...] [--flagfile=FILE] [--flags]",
@@ -151,6 +157,7 @@ def default_of(field: dataclasses.Field[Any]) -> Any:
 
 
 def flag_usage(field: dataclasses.Field[Any]) -> str:
+    """Returns a flag as it is typed, with its choices or a placeholder for its value."""
     kind = value_type(field)
     value = "|".join(field.metadata["choices"]) or {int: "N", float: "X"}.get(kind, "TEXT")
     return f"--{field.name}" if kind is bool else f"--{field.name}={value}"

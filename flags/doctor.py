@@ -39,6 +39,7 @@ _VARIABLES = (
 
 
 def main(_: Settings) -> int:
+    """Describes the machine, tries each kind of work on it, and returns 1 if any fails."""
     print_rows(machine())
     has_gpu, is_gpu_unfit = gpu_status()
     results = _try_work(has_gpu)
@@ -55,6 +56,7 @@ def main(_: Settings) -> int:
 
 
 def print_rows(rows: Iterable[tuple[str, str]]) -> None:
+    """Prints names and values in two columns."""
     for name, value in rows:
         print(f"{name:<30}{value}", flush=True)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Everyday(NamedTuple):
-    """Both are words with spaces between them."""
+    """The flags of a command's example, and the names of its everyday flags, split by spaces."""
 
     example: str
     flags: str

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from filmfed.errors import InputError, suggestion
 from filmfed.files import read_text
@@ -17,39 +18,56 @@ _ENDING = r"(?:\s+\\)?(?:\s+#.*)?"  # A shell's mark of a continued line, and a 
 
 
 def preset_names() -> list[str]:
-    return sorted(path.stem for path in PRESETS.glob("*.flags"))
+    """Returns the names that --preset takes."""
+    return sorted(path.stem for path in PRESETS.glob("*.flags") if "." not in path.stem)
 
 
 def presets_within(flags: Collection[str]) -> list[str]:
-    """The presets that set no other flags than these."""
+    """Returns the presets that set no other flags than these."""
 
     def fits(preset: str) -> bool:
-        lines = [line for layer in layers([f"--preset={preset}"]) for line in layer]
+        lines = [line for layer in layers([f"--preset={preset}"]) for line in layer.arguments]
         names = (line.lstrip("-").partition("=")[0] for line in lines)
         return all(name in flags or name.removeprefix("no") in flags for name in names)
 
     return list(filter(fits, preset_names()))
 
 
-def layers(arguments: Sequence[str], parents: tuple[str, ...] = ()) -> Iterator[list[str]]:
-    """Splits arguments at each include, with the included files' own layers in its place."""
-    layer: list[str] = []
+class Layer(NamedTuple):
+    """Flags that stand together. With an `adaptation`, they hold only for runs that have it."""
+
+    arguments: list[str]
+    adaptation: str | None = None
+
+
+def layers(arguments: Sequence[str], parents: tuple[str, ...] = ()) -> Iterator[Layer]:
+    """Splits arguments at each include, and yields the included files' own layers in its place.
+
+    A preset NAME is followed by any files NAME.ADAPTATION.flags, which have tuned learning rates.
+    `parents` are the files that include these arguments.
+    """
+    plain: list[str] = []
     remaining = iter(arguments)
     for argument in remaining:
         if not (include := _INCLUDE.fullmatch(argument)):
-            layer.append(argument)
+            plain.append(argument)
             continue
-        yield layer
-        layer, value = [], include[2] or next(remaining, "")
-        if include[1] == "preset":
-            paths = [_preset(name) for name in value.split(",")]
-        else:
-            paths = [Path(os.path.expanduser(value))]
-        for path in paths:
-            if (real := os.path.realpath(path)) in parents:
-                raise InputError(f"The flag file {path} includes itself.")
-            yield from layers(_read(path), (*parents, real))
-    yield layer
+        yield Layer(plain)
+        plain, value = [], include[2] or next(remaining, "")
+        if include[1] == "flagfile":
+            yield from _layers_of(Path(os.path.expanduser(value)), parents)
+            continue
+        for preset in map(_preset, value.split(",")):
+            yield from _layers_of(preset, parents)
+            for tuned in PRESETS.glob(f"{preset.stem}.*.flags"):
+                yield Layer(_read(tuned), adaptation=tuned.stem.partition(".")[2])
+    yield Layer(plain)
+
+
+def _layers_of(path: Path, parents: tuple[str, ...]) -> Iterator[Layer]:
+    if (real := os.path.realpath(path)) in parents:
+        raise InputError(f"The flag file {path} includes itself.")
+    return layers(_read(path), (*parents, real))
 
 
 def _preset(name: str) -> Path:
@@ -72,7 +90,7 @@ def _read(path: Path) -> list[str]:
 
 
 def parse_line(line: str) -> str:
-    """One line of a flag file as `--name` or `--name=value`. A quoted value is taken whole."""
+    """Returns one line of a flag file as `--name` or `--name=value`. A quoted value is taken whole."""
     if not (flag := _FLAG_LINE.fullmatch(line.strip())):
         raise InputError(f"expected --name=value, not {line.strip()!r}")
     name, separator, rest = flag.groups()

@@ -26,6 +26,7 @@ class InspectConfig(DataSettings):
 
 
 def main(config: InspectConfig) -> None:
+    """Describes the data, and saves a sheet of samples if it holds images."""
     from filmfed.imagesets import Images, describe, load_dataset
     from filmfed.imagesets.inspection import save_sheet
 

@@ -38,6 +38,7 @@ _MISTAKE, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
 
 def usage() -> str:
+    """Returns the list of commands that `filmfed --help` prints."""
     rows = "\n".join(f"  {name:<10}{summary}" for name, summary in (COMMANDS | _RESUME).items())
     return (
         f"Usage: filmfed COMMAND [--flags]\n\n{rows}\n\n"
@@ -46,6 +47,7 @@ def usage() -> str:
 
 
 def command(name: str) -> Command:
+    """Imports and returns the command of this name."""
     if name not in COMMANDS:
         hint = suggestion(name, COMMANDS | _RESUME) or " See --help."
         raise InputError(f"There is no command {name!r}.{hint}")
@@ -93,6 +95,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    """Runs the process's command line, and exits with its status."""
     gc.set_threshold(50_000)  # Importing and tracing make millions of objects that all live on.
     for stream in (sys.stdout, sys.stderr):  # Many a locale's encoding has no ε.
         if isinstance(stream, io.TextIOWrapper):

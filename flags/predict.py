@@ -11,6 +11,7 @@ from filmfed.privacy import statement
 
 
 def main(config: models.PredictConfig) -> None:
+    """Prints each image's labels and their probabilities as CSV, and logs the guarantee."""
     predictions = models.predict(config)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["image", "label", "probability"])

@@ -6,13 +6,14 @@ from tqdm import tqdm
 
 
 def readable_bytes(count: float | None) -> str:
+    """Returns a size such as "1.20MB", or "unknown" for None."""
     if count is None:
         return "unknown"
     return tqdm.format_sizeof(count, "B") if count >= 1000 else f"{count:.0f}B"
 
 
 def print_table(rows: Sequence[Mapping[str, str]]) -> None:
-    """The keys of the first row are the headings."""
+    """Prints rows in aligned columns. The keys of the first row are the headings."""
     lines = [list(rows[0]), *(list(row.values()) for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:

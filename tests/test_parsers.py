@@ -16,7 +16,7 @@ from filmfed.fl import FederatedConfig
 from filmfed.flags import flag_files, launcher
 from filmfed.imagesets.readers.tabular.cells import items_in
 from filmfed.imagesets.storage import tfrecords
-from filmfed.training.grid import as_flags, grid_points
+from filmfed.spec.grid import as_flags, grid_points
 from tests.imagesets import samples
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)

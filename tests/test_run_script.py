@@ -211,7 +211,8 @@ def test_the_lock_is_plain_pins_that_meet_the_declared_requirements(python, syst
     versions = pins("requirements.lock", python, system)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    for needed in map(Requirement, project["dependencies"] + extras["ray"] + extras["dev"]):
+    installed = [each for name in extras.keys() - {"gpu"} for each in extras[name]]
+    for needed in map(Requirement, project["dependencies"] + installed):
         assert versions[canonicalize_name(needed.name)] in needed.specifier
 
 

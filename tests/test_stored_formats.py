@@ -1,6 +1,5 @@
 """What users stored in any format opens in every later version. Never rewrite `stored/`."""
 
-import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -9,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from filmfed import fl, imagesets, models
+from filmfed import imagesets, models
 from filmfed.backend import tf
 from filmfed.flags import launcher
 from filmfed.runs.checkpoints import load_arrays
-from filmfed.runs.naming import folder_of
-from filmfed.settings import setting
+from filmfed.spec.request import Request
+from filmfed.training.opening import default_folder
 from tests.reports.folders import Report
 from tests.stored import format_2_runs, release_runs
 
@@ -73,28 +72,32 @@ def result_in(folder):
     return json.loads((folder / "result.json").read_text())
 
 
-@pytest.mark.parametrize("version", SCRIPTS, ids=lambda path: path.name)
-def test_the_same_command_finds_the_same_default_folder(version, monkeypatch):
-    monkeypatch.chdir(version)
-    pinned = json.loads((version / "default_folders.json").read_text())
-    assert {line: release_runs.default_folder(line) for line in pinned} == pinned
+@every_stored_run
+def test_the_same_command_finds_the_folder_under_its_old_default_name(
+    tmp_path, monkeypatch, version, name
+):
+    line = SCRIPTS[version].RUNS[name]
+    old_name = json.loads((version / "default_folders.json").read_text())[line]
+    (folder := tmp_path / "runs" / old_name).mkdir(parents=True)
+    shutil.copy(version / "finished" / name / "config.json", folder)
+    monkeypatch.chdir(tmp_path)
+    command, *flags = line.replace("least_squares", "prototypes").split()
+    request = Request(command, launcher.command(command).parse(flags)[0])
+    assert default_folder(request, {}, None).name == old_name
+    assert default_folder(request.changed(seed=1), {}, None).name != old_name
 
 
-def test_a_new_setting_renames_a_folder_only_when_it_is_set():
-    @dataclasses.dataclass(frozen=True, kw_only=True)
-    class Later(fl.FederatedConfig):
-        novelty: int = setting(1, "A flag of some later release.")
-
-    today = folder_of(fl.FederatedConfig(), "fl-train")
-    assert folder_of(Later(), "fl-train") == today != folder_of(Later(novelty=2), "fl-train")
+def resumed(tmp_path, stored):
+    folder = shutil.copytree(stored, tmp_path / "run")
+    assert launcher.run(["resume", str(folder)]) == 0
+    return folder
 
 
 @every_stored_run
 def test_a_finished_run_is_recognised_and_keeps_its_model(tmp_path, monkeypatch, version, name):
     monkeypatch.chdir(version)
     stored = version / "finished" / name
-    folder = shutil.copytree(stored, tmp_path / "run")
-    assert launcher.run(SCRIPTS[version].arguments(name, folder)) == 0
+    folder = resumed(tmp_path, stored)
     for path in [*stored.rglob("*.safetensors"), *stored.rglob("ledger.json")]:
         if path.name == "step-00000000.safetensors":  # Its time shows how long a search took.
             assert not (folder / path.relative_to(stored)).exists()
@@ -116,8 +119,7 @@ def test_a_finished_run_is_recognised_and_keeps_its_model(tmp_path, monkeypatch,
 def test_a_half_done_run_ends_at_the_cost_of_an_unbroken_one(tmp_path, monkeypatch, version, name):
     monkeypatch.chdir(version)
     stored, whole = version / "half_done" / name, version / "finished" / name
-    folder = shutil.copytree(stored, tmp_path / "run")
-    assert launcher.run(SCRIPTS[version].arguments(name, folder)) == 0
+    folder = resumed(tmp_path, stored)
     for path in stored.rglob("metrics.csv"):
         before, now = (pd.read_csv(x).iloc[0] for x in (path, folder / path.relative_to(stored)))
         assert now[before.index[:4]].tolist() == pytest.approx(
@@ -132,9 +134,9 @@ def test_a_half_done_run_ends_at_the_cost_of_an_unbroken_one(tmp_path, monkeypat
             # A sweep's runs that had not begun are new runs.
             assert privacy["delta"] == expected["delta"] or path.parent != whole
     if name.endswith("noiseless"):
-        resumed = load_arrays(folder / "weights.safetensors")[0]
+        weights = load_arrays(folder / "weights.safetensors")[0]
         for key, value in load_arrays(whole / "weights.safetensors")[0].items():
-            np.testing.assert_allclose(resumed[key], value, atol=2e-5)
+            np.testing.assert_allclose(weights[key], value, atol=2e-5)
 
 
 @pytest.mark.parametrize("name", ["film", "film.keras"])

@@ -6,6 +6,7 @@ from filmfed.flags.results import privacy_lines
 
 
 def main(config: centralized.AttackConfig) -> None:
+    """Runs the attack, and prints the strength of each of its forms."""
     result = centralized.attack(config)
     for name, scores in result["attack"].items():
         rates = ", ".join(

@@ -39,6 +39,7 @@ class AuthorsFlags(Settings):
 
 
 def translate(values: Values) -> Values:
+    """Returns the given flags, with those of the authors' program turned into ours."""
     values = dict(values)
     for old, new in _RENAMED.items():
         if old in values and values.setdefault(new, values[old]) != values[old]:

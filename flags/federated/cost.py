@@ -64,6 +64,7 @@ def _notes(config: fl.CostConfig, cost: dict[str, Any]) -> Iterator[str]:
 
 
 def main(config: fl.CostConfig, output: Output) -> None:
+    """Prints the cost of one model or of all, as a table, JSON or CSV."""
     costs = fl.cost_table(config) if output.table else [fl.communication_cost(config)]
     if output.json:
         print(to_json(costs if output.table else costs[0]), end="")

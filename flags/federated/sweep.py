@@ -6,6 +6,7 @@ from filmfed.flags.results import print_run, print_sweep
 
 
 def main(config: fl.FederatedSweepConfig) -> int:
+    """Runs the sweep, prints its runs or its best trial, and returns the exit status."""
     result = fl.sweep(config)
     if not config.charge_tuning:
         return print_sweep(result)

@@ -63,6 +63,7 @@ def _plan(forecast: "Forecast") -> Iterator[str]:
 
 
 def main(config: fl.FederatedConfig, options: Options) -> int:
+    """Trains, or prints the plan of a dry run, and returns the exit status."""
     if not options.dry_run:
         return print_run(fl.train(config))
     print(*_plan(fl.dry_run(config)), sep="\n")

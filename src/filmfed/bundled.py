@@ -79,7 +79,7 @@ def _stand_ins(requirements: dict[str, str]) -> dict[str, types.ModuleType]:
 
 
 def import_tf_privacy() -> Any:
-    """The package, with its queries. The rest of it needs `tf.estimator`, which is gone."""
+    """Returns TF Privacy with its queries. The rest of it needs `tf.estimator`, which is gone."""
     vars(sys)["skip_tf_privacy_import"] = True  # TF Privacy's own switch.
     unused = {"tensorflow_probability": "tensorflow-probability", "distutils": "setuptools"}
     with _standing_in(_stand_ins(unused)):
@@ -93,6 +93,7 @@ def import_tf_privacy() -> Any:
 
 
 def import_tff() -> Any:
+    """Returns the package of TensorFlow Federated, without importing JAX or Vizier."""
     import_tf_privacy()
     unused = {
         f"{_TFF}.core.environments.jax_frontend.jax_computation": "jax==0.4.30",

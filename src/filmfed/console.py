@@ -34,7 +34,7 @@ def quiet() -> Iterator[None]:
 
 
 def progress_bar(description: str, total: int | None, unit: str, **options: Any) -> tqdm:
-    """A bar that follows `log`'s level, and redraws rarely when it goes to a file."""
+    """Returns a bar that follows `log`'s level, and redraws rarely when it goes to a file."""
     return tqdm(
         desc=description,
         total=total,

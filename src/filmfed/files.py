@@ -67,11 +67,12 @@ def plain(value: Any) -> Any:
 
 
 def to_json(value: Any) -> str:
+    """Returns a value as indented, strict JSON that ends with a line break."""
     return json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n"
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """A file that someone typed or saved, in UTF-8, UTF-16, UTF-32 or Windows-1252.
+    """Returns a file that someone typed or saved, in UTF-8, UTF-16, UTF-32 or Windows-1252.
 
     Only its first four bytes choose the encoding. A guess from all of them would let one row of
     private data respell the others.
@@ -104,6 +105,7 @@ def legible(text: str) -> str:
 
 
 def read_json(path: Path) -> Any:
+    """Returns the content of a JSON file, or raises an `InputError` that names the file."""
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
@@ -111,7 +113,7 @@ def read_json(path: Path) -> Any:
 
 
 def digest(*parts: Any) -> str:
-    """A short fingerprint of arrays, and of anything else by its `repr`."""
+    """Returns a short fingerprint of arrays, and of anything else by its `repr`."""
     state = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray) or hasattr(part, "dense_blocks"):
@@ -124,7 +126,7 @@ def digest(*parts: Any) -> str:
 
 
 def digest_files(paths: Iterable[str | Path], *, strict: bool = False) -> str:
-    """A fingerprint that changes when a file is renamed, resized or rewritten.
+    """Returns a fingerprint that changes when a file is renamed, resized or rewritten.
 
     A `strict` one also sees a rewrite that kept the size and put the old time back, as `cp -p`
     may. It changes with permissions too, so it is only for keys of the cache.
@@ -153,5 +155,5 @@ def locked(path: Path, *, busy_message: str | None = None) -> Iterator[None]:
 
 
 def as_text_cell(text: str) -> str:
-    """A user's text for a CSV cell, such that no spreadsheet takes it for a formula."""
+    """Returns a user's text for a CSV cell, such that no spreadsheet takes it for a formula."""
     return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 
 def key_of(content: str | bytes) -> int:
-    """A stable 63-bit key."""
+    """Returns a 63-bit hash that is the same in every process and every release."""
     data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little") >> 1
 
@@ -24,5 +24,5 @@ def mix(*parts: ArrayLike) -> np.ndarray:
 
 
 def generator(seed: int, purpose: str, *indices: int) -> np.random.Generator:
-    """A public generator. Never use it for noise or for sampling that is accounted."""
+    """Returns a public generator. Never use it for noise, or for sampling that is accounted."""
     return np.random.default_rng([seed, key_of(purpose), *indices])

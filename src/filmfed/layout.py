@@ -22,35 +22,37 @@ class Layout:
         self.size: int = sum(self._sizes)
 
     def join(self, nested: Any) -> tf.Tensor:
-        """To a vector of `size` numbers."""
+        """Returns the nested tensors as one vector, [size]."""
         return tf.concat([tf.reshape(part, [-1]) for part in tf.nest.flatten(nested)], 0)
 
     def join_rows(self, nested: Any) -> tf.Tensor:
-        """From tensors with a leading axis to [rows, size]."""
+        """Returns nested tensors that have a leading axis as one matrix, [rows, size]."""
         parts = zip(tf.nest.flatten(nested), self._sizes, strict=True)
         return tf.concat([tf.reshape(part, [-1, size]) for part, size in parts], 1)
 
     def split(self, values: tf.Tensor) -> Any:
-        """From a vector, or from [rows, size] to tensors with a leading axis."""
+        """Returns the nested tensors of a vector, or those of [rows, size] with a leading axis."""
         rows = [-1] * (values.shape.rank - 1)
         parts = tf.split(values, self._sizes, -1) if self._sizes else []
         pairs = zip(parts, self._shapes, strict=True)
         return self._nested([tf.reshape(part, [*rows, *shape]) for part, shape in pairs])
 
     def join_arrays(self, nested: Any) -> np.ndarray:
-        """`join` on the host, which is faster outside a graph."""
+        """Does what `join` does in NumPy, which is faster outside a graph."""
         return np.concatenate([np.ravel(part) for part in tf.nest.flatten(nested)])
 
     def split_array(self, values: np.ndarray) -> Any:
-        """`split` on the host."""
+        """Does what `split` does in NumPy."""
         parts = np.split(values, np.cumsum(self._sizes), -1)[:-1]
         pairs = zip(parts, self._shapes, strict=True)
         return self._nested([part.reshape((*values.shape[:-1], *shape)) for part, shape in pairs])
 
     def specs_with_rows(self, rows: int | None) -> Any:
+        """Returns the tensors' specs with a leading axis of this length, or of any if it is None."""
         return self._nested([tf.TensorSpec([rows, *shape]) for shape in self._shapes])
 
     def zeros(self, *rows: int | tf.Tensor) -> Any:
+        """Returns the nested tensors as zeros, with any leading axes of these lengths."""
         return self._nested([tf.zeros([*rows, *shape]) for shape in self._shapes])
 
     def _nested(self, parts: Sequence[Any]) -> Any:

@@ -16,7 +16,7 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def memory_limit() -> int:
-    """The bytes that this process could ever have: the machine's, or a lower limit on it."""
+    """Returns the bytes that this process could ever have: the machine's, or a lower limit."""
     import psutil
 
     limits = [psutil.virtual_memory().total, resource.getrlimit(resource.RLIMIT_AS)[0]]

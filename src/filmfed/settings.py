@@ -63,7 +63,7 @@ def setting(
 
 
 def value_type(field: dataclasses.Field[Any]) -> type:
-    """bool, int, float, str or tuple, without any `| None`."""
+    """Returns a field's type without any `| None`: bool, int, float, str or tuple."""
     optional = isinstance(field.type, types.UnionType)
     declared: Any = typing.get_args(field.type)[0] if optional else field.type
     return typing.get_origin(declared) or declared
@@ -113,7 +113,7 @@ class Settings:
         return field is not None and getattr(self, name) != field.default
 
     def changed(self, **values: Any) -> Self:
-        """Returns a checked copy with these values. Either way to state a budget clears the other."""
+        """Returns a checked copy with these values. One way to state a budget clears the other."""
         if any(values.get(name) is not None for name in BUDGET_FLAGS):
             values = dict.fromkeys(BUDGET_FLAGS) | values
         return dataclasses.replace(self, **values) if values else self

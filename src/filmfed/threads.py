@@ -11,6 +11,7 @@ _Result = TypeVar("_Result")
 
 
 def core_count() -> int:
+    """Returns the number of cores on which this process may run."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -19,7 +20,7 @@ def core_count() -> int:
 def map_ahead(
     function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
 ) -> Iterator[_Result]:
-    """Like `map`, with `threads` calls under way while the caller uses the last result."""
+    """Yields what `map` would, with `threads` calls under way while the caller uses a result."""
     if not threads:
         yield from map(function, items)
         return

@@ -26,10 +26,11 @@ _REPORTED = (
 
 
 def version_of(package: str) -> str:
+    """Returns the version of an installed or bundled package."""
     return BUNDLED.get(package) or importlib.metadata.version(package)
 
 
 def installed_versions() -> dict[str, str]:
-    """Of the libraries that a bug report should name. Those of extras may be absent."""
+    """Returns the versions that a bug report should name. Those of extras may be absent."""
     present = [name for name in _REPORTED if any(importlib.metadata.distributions(name=name))]
     return {name: version_of(name) for name in sorted([*present, *BUNDLED])}

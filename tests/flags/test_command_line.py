@@ -28,8 +28,16 @@ assert "tensorflow" not in sys.modules
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path, capture_output=True)
 
 
-def test_help_shows_a_commands_own_flags_in_groups(capsys):
-    launcher.run(["fl-train", "--help"])
+@pytest.mark.parametrize("name", [*launcher.COMMANDS, "resume"])
+def test_help_fits_on_two_screens(name, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    assert launcher.run([name, "--help"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert 4 < sum(math.ceil(max(len(line), 1) / 80) for line in lines) <= 2 * 24
+
+
+def test_the_full_help_shows_a_commands_own_flags_in_groups(capsys):
+    launcher.run(["fl-train", "--helpfull"])
     text = capsys.readouterr().out
     assert text.index("\nPrivacy:") < text.index("  --delta=") < text.index("\nServer:")
     assert "--examples_per_class" not in text
@@ -38,7 +46,7 @@ def test_help_shows_a_commands_own_flags_in_groups(capsys):
 @pytest.mark.parametrize("name", launcher.COMMANDS)
 def test_help_opens_with_a_valid_example_and_shows_each_flag_once(name):
     command = launcher.command(name)
-    text = command.help(name, "Summary")
+    text = command.help(name, "Summary", is_full=True)
     _, _, example, *groups = text.split("\n\n")
     assert command.parse(example.removeprefix(f"Example:\n  filmfed {name}").split())
     assert name == "doctor" or groups[0].startswith("Everyday flags:")
@@ -102,11 +110,19 @@ def test_the_papers_rows_compose_from_presets():
     for data, form, backbone, adaptation in itertools.product(*parts):
         config = parse(f"--preset={data}{form},{backbone},{adaptation}")
         assert (config.model_type, config.adaptation, config.clips) == (
-            backbone,
+            backbone.replace("vitb16", "vitb16_prelogits"),
             adaptation,
             bool(form),
         )
         assert bool(config.simulated_clients_per_round) == (form == "_paper_noise")
+
+
+def test_a_preset_has_the_rates_that_were_tuned_for_the_adaptation():
+    lines = ("cifar100,head", "head,cifar100_true_epsilon", "cifar100,all")
+    assert [parse(f"--preset={line}").client_learning_rate for line in lines] == [0.5, 1, 0.05]
+    assert (
+        parse("--preset=cifar100 --client_learning_rate=2 --preset=head").client_learning_rate == 2
+    )
 
 
 def test_later_flags_win_over_presets_and_files(tmp_path):

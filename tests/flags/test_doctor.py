@@ -6,9 +6,9 @@ import pytest
 from filmfed.backend import tf
 from filmfed.devices import cards, gpu_problems
 from filmfed.devices.placement import HOST, Placement
+from filmfed.devices.settings import DeviceSettings
 from filmfed.flags import doctor, launcher
 from filmfed.flags.route_check import CPU, Outcome, run_routes
-from filmfed.models.catalog import DeviceSettings
 from tests.devices import fake_cards
 
 H100 = "echo '550.54.15, NVIDIA H100, 81559 MiB'"

@@ -1,18 +1,17 @@
-import dataclasses
 import json
 import shutil
 from pathlib import Path
 
 import pytest
 
+from filmfed.centralized import TrainConfig
 from filmfed.flags import launcher
 from filmfed.privacy import BudgetConfig, compute_budget
 from filmfed.runs.disclosure import DataFacts
 from filmfed.runs.migrations.corrections import HEADLINE, corrections
-from filmfed.runs.run_folder import open_run
-from filmfed.runs.settings import RunSettings
 from filmfed.runs.stored import read_config, read_result
-from filmfed.settings import setting
+from filmfed.spec.request import Request
+from filmfed.training.opening import open_run
 from tests.reports.folders import Report
 from tests.stored import release_runs
 
@@ -112,15 +111,10 @@ def test_the_warning_outlives_the_rewriting_of_a_folder(tmp_path, capsys, state,
     assert sum(HEADLINE in privacy["notes"] for privacy in results if privacy) == runs
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Toy(RunSettings):
-    epochs: int = setting(1, "Steps.")
-    epsilon: float = setting(100.0, "The budget.")
-
-
 def notes_after(folder, epochs, *, finishes=True):
-    with open_run(Toy(output_dir=str(folder), epochs=epochs), "train", ["epochs"]) as run:
-        run.begin(run.next_config(DataFacts(is_public=True, keys=())))
+    request = Request("train", TrainConfig(output_dir=folder, epochs=epochs, epsilon=100))
+    with open_run(request) as (run, _):
+        run.begin(run.next_config(request.recorded(), DataFacts(is_public=True, keys=())))
         if not finishes:
             return None
         budget = BudgetConfig(noise_multiplier=1, steps=epochs, delta=1e-5)
@@ -133,6 +127,7 @@ def notes_after(folder, epochs, *, finishes=True):
 def forget_history(folder):
     config = json.loads((folder / "config.json").read_text())
     del config["history"]
+    config["format_version"] = 1
     (folder / "config.json").write_text(json.dumps(config))
 
 

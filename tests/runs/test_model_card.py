@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import subprocess
 from pathlib import Path
@@ -10,6 +9,9 @@ from filmfed import InputError
 from filmfed.flags import launcher
 from filmfed.runs.model_card import model_card
 from filmfed.runs.release import Release
+from filmfed.runs.stored import read_config
+from filmfed.spec.request import Request
+from filmfed.spec.stored import repeating_flags
 
 STORED = Path(__file__).parents[1] / "stored" / "format_1"
 
@@ -27,14 +29,15 @@ def arguments_of(card, folder):
 
 
 def card_of(folder):
-    return model_card(Release.read(folder))
+    release = Release.read(folder)
+    return model_card(release, repeating_flags(release))
 
 
 def changed_card(model=(), **flags):
     release = Release.read(STORED / "finished" / "film")
     release.model.update(model)
     release.run["flags"].update(flags)
-    return model_card(release)
+    return model_card(release, repeating_flags(release))
 
 
 def test_a_card_has_the_data_the_model_the_guarantee_and_its_limits():
@@ -59,12 +62,17 @@ def test_the_command_gives_the_runs_own_settings(name, tmp_path):
     folder = STORED / "finished" / name
     command, *flags = arguments_of(card_of(folder), tmp_path)
     config = launcher.command(command).parse(flags)[0]
-    stored = json.loads((folder / "config.json").read_text())
-    assert command == stored["command"] and config.output_dir is None
-    chosen = stored | stored["resolved"].get("auto", {}) | {"delta": config.delta}
+    assert config.output_dir is None and len(flags) < 16
+    assert Request(command, config).is_same_run(Request.from_recorded(command, read_config(folder)))
     if privacy := json.loads((folder / "result.json").read_text())["privacy"]:
         assert config.delta == privacy["delta"]
-    assert config == dataclasses.replace(config.from_recorded(chosen), output_dir=None)
+
+
+def test_a_card_names_a_method_that_is_gone_and_offers_no_command():
+    card = card_of(STORED / "finished" / "least_squares")
+    assert "Method: `least_squares`" in card and "no longer has" in section(
+        card, "To repeat the run"
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import dataclasses
 import errno
 import json
 import math
@@ -12,14 +11,18 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as np_st
 
 from filmfed import InputError
+from filmfed.centralized import TrainConfig
 from filmfed.files import to_json
-from filmfed.fl import FederatedConfig
+from filmfed.fl import FederatedConfig, FederatedSweepConfig
 from filmfed.runs.checkpoints import load_arrays, save_arrays
 from filmfed.runs.disclosure import DataFacts
-from filmfed.runs.run_folder import open_run
-from filmfed.runs.settings import RunSettings
-from filmfed.training.grid import config_at, grid_points
+from filmfed.runs.run_folder import locked_folder
+from filmfed.runs.settings import FolderSettings
+from filmfed.spec.grid import grid_points
+from filmfed.spec.request import Request
+from filmfed.training.grid import request_at
 from filmfed.training.loop import run_steps
+from filmfed.training.opening import open_run
 
 NO_DATA = DataFacts(is_public=True, keys=())
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=30)
@@ -42,10 +45,9 @@ class Counter:
 
 
 def count_to_five(folder, counter=None, interval=0):
-    with open_run(
-        RunSettings(output_dir=str(folder), seconds_per_checkpoint=interval), "count"
-    ) as run:
-        run.begin(run.next_config(NO_DATA))
+    settings = FolderSettings(seconds_per_checkpoint=interval)
+    with locked_folder(folder, "count", settings, {}, None) as run:
+        run.begin(run.next_config({}, NO_DATA))
         rows = run_steps(run, counter or Counter(), 5, "step")
         return [row["total"] for row in rows], run.ledger.segments(5)
 
@@ -86,17 +88,18 @@ def test_steps_whose_checkpoints_are_gone_stay_charged(tmp_path):
 
 
 def test_a_folder_refuses_other_settings_commands_processes_and_newer_formats(tmp_path):
-    first = RunSettings(output_dir=str(tmp_path))
+    first = Request("fl-train", FederatedConfig(epsilon=1, output_dir=tmp_path))
 
-    def refused(message, config=first, command="count"):
-        with pytest.raises(InputError, match=message), open_run(config, command):
+    def refused(message, request=first):
+        with pytest.raises(InputError, match=message), open_run(request):
             pass
 
-    with open_run(first, "count") as run:
-        run.begin(run.next_config(NO_DATA))
+    with open_run(first) as (run, _):
+        run.begin(run.next_config(first.recorded(), NO_DATA))
         refused("Another process")
-    refused("--seed was 0 and is now 1", dataclasses.replace(first, seed=1))
-    refused("holds a run of `count`", command="other")
+    refused("--seed was 0 and is now 1", first.changed(seed=1))
+    refused("--noise_seed was False and is now True", first.changed(noise_seed=1))
+    refused("a run of `fl-train`", Request("train", TrainConfig(epsilon=1, output_dir=tmp_path)))
     (tmp_path / "config.json").write_text(json.dumps({"format_version": 99}))
     refused("newer filmfed")
 
@@ -135,10 +138,11 @@ def test_configs_round_trip(config):
 
 
 def test_the_noise_seed_is_never_recorded_or_shared_by_the_runs_of_a_grid(tmp_path):
-    config = FederatedConfig(noise_seed=987654, noise_multiplier=1)
+    config = FederatedSweepConfig(noise_seed=987654, noise_multiplier=1)
     assert "987654" not in to_json(config.recorded()) + repr(config)
     points = grid_points(["epsilon=1,inf", "data_path=../a"], FederatedConfig)
-    first, second = (config_at(config, FederatedConfig, point, tmp_path) for point in points)
+    sweep = Request("fl-sweep", config)
+    first, second = (request_at(sweep, point, tmp_path).config for point in points)
     assert (first.epsilon, second.epsilon, first.noise_multiplier) == (1, math.inf, None)
     assert first.noise_seed != second.noise_seed
     assert os.path.dirname(first.output_dir) == str(tmp_path)

@@ -13,7 +13,6 @@ import numpy as np
 
 from filmfed import models
 from filmfed.flags import launcher
-from filmfed.runs.naming import folder_of
 from filmfed.runs.run_folder import RunFolder
 
 PIXELS = "--dataset_name=digits --model_type=pixels --image_size=8 --adaptation=head"
@@ -59,6 +58,8 @@ def arguments(name, folder):
 
 
 def default_folder(line):
+    from filmfed.experiments.naming import folder_of  # As the release had it.
+
     command, *flags = line.split()
     return folder_of(launcher.command(command).parse(flags)[0], command).name
 

@@ -74,7 +74,8 @@ def test_a_folder_of_the_first_release_goes_on_with_one_hot_labels(train, tmp_pa
     first = train(None, from_arrays(one_hot, task="multi_label"))
     (path,) = tmp_path.glob("runs/*/config.json")
     config = read_json(path)
-    del config["history"]["given_data"]
+    del config["history"]
+    config["format_version"] = 1
     for name in set(data_identity(from_arrays(ARRAYS))) - {"class_names"}:
         del config["resolved"][name]
     path.write_text(to_json(config))

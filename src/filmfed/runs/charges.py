@@ -13,6 +13,7 @@ from filmfed.privacy.events import stored_event
 from filmfed.privacy.guarantee import Guarantee, rounded_up
 from filmfed.runs.disclosure import why_uncovered
 from filmfed.runs.migrations.events import NoEvent, event_of
+from filmfed.runs.migrations.format_2 import former_budget
 from filmfed.runs.stored import RESULT, Stored, holds_many_runs, read_result
 
 _MADE_UP = "made-up user"
@@ -58,29 +59,29 @@ class Charge:
 
     @classmethod
     def read(cls, folder: Path, config: Stored) -> Self:
-        """Returns the charge of the run in a folder. An older format's is worked out again."""
+        """Returns the charge of the run in a folder. If none is stored, it is worked out again."""
         if config["charge"]:
             return dataclasses.replace(cls.from_dict(config["charge"]), folder=str(folder))
         result = read_result(folder) if (folder / RESULT).exists() else None
-        privacy = result and result["privacy"]
+        privacy = result["privacy"] if result else None
         charge = cls.of(folder, config, Guarantee.from_dict(privacy) if privacy else None)
-        budget = {**config, **config["resolved"].get("kept", {})}
-        is_plain = not (why_uncovered(config) or budget.get("simulated_clients_per_round"))
-        if not result and is_plain and budget["epsilon"] and budget["delta"]:
-            cost = Cost(float(budget["epsilon"]), budget["delta"])
-            charge = dataclasses.replace(charge, cost=cost)
+        if not result and not why_uncovered(config) and (budget := former_budget(config)):
+            charge = dataclasses.replace(charge, cost=Cost(*budget))
         return dataclasses.replace(charge, id=digest(config["resolved"], result))
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns the charge as JSON holds it."""
         return dict(plain(dataclasses.asdict(self)))
 
     @classmethod
     def from_dict(cls, stored: Stored) -> Self:
+        """Returns the inverse of `to_dict`."""
         cost = Cost(**stored["cost"] | {"epsilon": float(stored["cost"]["epsilon"])})
         return cls(**{**stored, "keys": tuple(stored["keys"]), "cost": cost})
 
 
 def new_id() -> str:
+    """Returns a random id for a charge."""
     return secrets.token_hex(16)
 
 
@@ -93,7 +94,7 @@ def cost_of(guarantee: Guarantee) -> Cost:
 
 
 def is_charged(config: Stored) -> bool:
-    """Whether a run of this kind has a charge. Attacks and pretraining give no private model."""
+    """Returns whether such a run has a charge. Attacks and pretraining give no private model."""
     return config["command"] not in ("attack", "pretrain") and not holds_many_runs(config)
 
 
@@ -123,6 +124,13 @@ class Total:
     def of(
         cls, charges: Sequence[Charge], cap: float | None = None, delta: float | None = None
     ) -> Self:
+        """Composes charges into their total.
+
+        Args:
+          charges: Those of the runs.
+          cap: The account's --total_epsilon, which the total only records.
+          delta: The δ at which to state ε. By default it follows from the runs' own.
+        """
         costs = [charge.cost for charge in charges if charge.cost.epsilon < math.inf]
         epsilon, delta = composed(costs or [Cost()], delta)
         unprotected = len(charges) - len(costs)
@@ -138,11 +146,12 @@ class Total:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """Returns the total that `result.json` or a release has stored."""
         fields = {**stored, "epsilon": float(stored["epsilon"]), "units": tuple(stored["units"])}
         return cls(**fields)
 
     def sentence(self, where: str = "on this data") -> str:
-        """Returns the total in words."""
+        """Returns the total in words. `where` says which runs it is of."""
         spent = f"ε = {rounded_up(self.epsilon)} at δ = {self.delta:.6g}"
         cap = f", of a cap of {self.cap:g}" if self.cap else ""
         if self.runs == 1:

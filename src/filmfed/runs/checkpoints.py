@@ -31,6 +31,7 @@ def save_arrays(
 
 
 def load_arrays(path: Path) -> tuple[Arrays, Any]:
+    """Returns the arrays and the notes of a file, or raises `InputError` if it is damaged."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
@@ -43,7 +44,7 @@ def load_arrays(path: Path) -> tuple[Arrays, Any]:
 
 
 def holds_arrays(path: Path, arrays: Arrays, notes: Any) -> bool:
-    """Whether the file is whole, and has just these. Saving them again may give other bytes."""
+    """Returns whether the file is whole and has just these. Saving may give other bytes."""
     try:
         found, found_notes = load_arrays(path)
     except InputError:
@@ -70,6 +71,8 @@ class Checkpoint:
 
 
 class Checkpoints:
+    """The checkpoints in one folder. `client_states` is the path of what clients keep."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.client_states = folder / "client_states.sqlite"
@@ -78,11 +81,12 @@ class Checkpoints:
         return self._folder / f"{kind}-{step:08d}.safetensors"
 
     def steps(self, kind: str = "step") -> list[int]:
-        """Newest first."""
+        """Returns the steps that have a file of this kind, newest first."""
         files = self._folder.glob(f"{kind}-{'[0-9]' * 8}.safetensors")
         return sorted((int(path.stem.rpartition("-")[2]) for path in files), reverse=True)
 
     def save(self, checkpoint: Checkpoint) -> None:
+        """Writes a checkpoint, and deletes all but the one before it and all earlier secrets."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         if checkpoint.secrets:
             save_arrays(self._path(checkpoint.step, "secret"), checkpoint.secrets)
@@ -92,6 +96,7 @@ class Checkpoints:
         self.forget_secrets(but=checkpoint.step)
 
     def load(self, step: int) -> Checkpoint:
+        """Returns the checkpoint of a step, with its secrets if they are still there."""
         arrays, rows = load_arrays(self._path(step))
         has_secrets = step in self.steps("secret")
         secrets = load_arrays(self._path(step, "secret"))[0] if has_secrets else {}
@@ -108,9 +113,11 @@ class Checkpoints:
         return None, damaged
 
     def set_aside(self, step: int) -> None:
+        """Renames a damaged checkpoint, so that it is never read again."""
         self._path(step).replace(self._path(step, "damaged"))
 
     def forget_secrets(self, but: int | None = None) -> None:
+        """Deletes the secrets of every step, or of every step but one."""
         for step in self.steps("secret"):
             if step != but:
                 self._path(step, "secret").unlink()

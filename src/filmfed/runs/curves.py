@@ -17,6 +17,7 @@ _PANELS = {
 
 
 def plot_learning_curve(path: Path, rows: list[dict[str, Any]], unit: str) -> None:
+    """Writes a PNG with a panel for each metric of the rows, against their column `unit`."""
     from matplotlib.figure import Figure
 
     series = {

@@ -29,7 +29,7 @@ class DataFacts:
 
 
 def is_protected(config: Stored, result: Stored | None) -> bool:
-    """Whether a run on private data asked for privacy. It may be unfinished, with no result."""
+    """Returns whether a run on private data asked for privacy. `result` is None until it ends."""
     if config["data"]["is_public"] or config["command"] == "pretrain":
         return False
     if result and "privacy" in result:

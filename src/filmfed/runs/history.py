@@ -37,7 +37,7 @@ class Result(dict[str, Any]):
 
     @functools.cached_property
     def history(self) -> "pd.DataFrame":
-        """`metrics.csv`: a row a round. In a sweep, each row also has its run's settings."""
+        """`metrics.csv`, with a row for each round. In a sweep, a row also has its run's settings."""
         import pandas as pd
 
         tables = [

@@ -24,18 +24,20 @@ class Ledger:
 
     @classmethod
     def open(cls, path: Path) -> "Ledger":
+        """Returns the ledger that is stored at this path, or an empty one."""
         return cls(path, **read_json(path)) if path.exists() else cls(path)
 
     def segments(self, step: int) -> list[int]:
-        """What to charge once the run is at `step`."""
+        """Returns the lengths of the segments to charge once the run is at `step`."""
         return [*self.closed, step - self.start]
 
     def segments_if_restarted(self, step: int, released: int, steps: int) -> list[int]:
-        """What a run of `steps` will be charged, if it goes back to `step` from `released`."""
+        """Returns the segments of a run of `steps` that goes back to `step` from `released`."""
         lost = [released - self.start] if released > self.start else []
         return [*self.closed, *lost, steps - step]
 
     def release(self, step: int) -> None:
+        """Records that the steps up to this one have been written out."""
         if step > self.released:
             self.released = step
             self._save()

@@ -1,4 +1,4 @@
-"""Keeps a run's files from other accounts on the machine, since they are as sensitive as the data."""
+"""Keeps a run's files, which are as sensitive as its data, from other accounts on the machine."""
 
 import contextlib
 import os

@@ -54,7 +54,7 @@ class Release:
             weights=weights,
             model=migrated_model(notes)[0],
             guarantee=Guarantee.from_dict(facts) if "delta" in facts else None,
-            account=account and Total.from_dict(account),
+            account=Total.from_dict(account) if account else None,
             scores=scores,
             run=run,
         )
@@ -62,7 +62,7 @@ class Release:
     def write(self, folder: Path, model_card: str, *, shared: bool) -> None:
         """Writes the weights, the card and `privacy.json`. Unless `shared`, only for the owner."""
         privacy = self.guarantee.to_dict() if self.guarantee else {"epsilon": math.inf}
-        account = self.account and dataclasses.asdict(self.account)
+        account = dataclasses.asdict(self.account) if self.account else None
         facts = privacy | {"account": account, "scores": self.scores, "run": self.run}
         folder.mkdir(mode=0o777 if shared else 0o700, exist_ok=True)
         # The weights come last, so that a crash never leaves them beside a smaller ε than theirs.

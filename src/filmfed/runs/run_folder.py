@@ -42,6 +42,7 @@ _LIBRARIES = ("tensorflow", "tensorflow-privacy", "dp-accounting", "numpy")
 
 
 def peak_rss_mb() -> int:
+    """Returns the most memory that this process has held so far, in MiB."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak >> (20 if sys.platform == "darwin" else 10)
 
@@ -126,6 +127,7 @@ class RunFolder:
             log.warning("%s: %s", self.path, "\n  ".join(found))
 
     def refuse(self, differences: list[str]) -> None:
+        """Raises an `InputError` that lists how the stored run differs, if it does at all."""
         if differences:
             raise InputError(
                 f"{self.path} holds another run: {'; '.join(differences)}. "
@@ -133,9 +135,11 @@ class RunFolder:
             )
 
     def result(self) -> dict[str, Any] | None:
+        """Returns `result.json`, or None if the run has not finished."""
         return read_result(self.path) if (self.path / RESULT).exists() else None
 
     def has_whole_model(self) -> bool:
+        """Returns whether the stored weights can be read, and warns if they cannot."""
         try:
             load_arrays(self.path / WEIGHTS)
         except InputError as error:
@@ -156,7 +160,7 @@ class RunFolder:
         return self.ledger.segments(steps)
 
     def restore(self) -> Checkpoint | None:
-        """The newest whole checkpoint. Steps that were written out after it stay charged."""
+        """Returns the newest whole checkpoint. Steps that were written out after it stay charged."""
         self.ledger.release(max(self.checkpoints.steps(), default=0))
         found, damaged = self.checkpoints.newest_whole()
         for step, error in damaged.items():
@@ -171,31 +175,32 @@ class RunFolder:
             )
             # Correlated noise must not go on from a state that other steps have gone on from.
             self.checkpoints.forget_secrets()
-            found = found and dataclasses.replace(found, secrets={})
+            found = dataclasses.replace(found, secrets={}) if found else None
             self.ledger.restart_at(step)
-        return found and migrations.migrated_checkpoint(found, self.config)
+        return migrations.migrated_checkpoint(found, self.config) if found else None
 
     def restart_lost_noise(self, steps: int) -> None:
-        """Correlated noise cannot go on without its state. It starts anew, and both are charged."""
+        """Starts correlated noise anew if its state is lost. Both draws are then charged."""
         checkpoint = self.restore()
         if checkpoint and not checkpoint.secrets and checkpoint.step < steps:
             self.ledger.restart_at(checkpoint.step)
 
     def kept_secret(self, name: str, drawn: int) -> int:
-        """A secret number that outlives interruptions before the first step: `drawn`, at first."""
+        """Returns a secret number that outlives interruptions. At first it is `drawn`."""
         found = self.restore()
         kept = int(found.secrets.get(name, drawn)) if found else drawn
         self.checkpoints.save(Checkpoint(0, {}, secrets={name: np.array(kept)}))
         return kept
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Metrics follow their checkpoint, so that no result shows which a crash could undo."""
+        """Writes a checkpoint and then its metrics, so that nothing shows which a crash undoes."""
         (self.path / RESULT).unlink(missing_ok=True)
         self.checkpoints.save(checkpoint)
         self.ledger.release(checkpoint.step)
         self.write_metrics(checkpoint.rows)
 
     def write_metrics(self, rows: list[dict[str, Any]]) -> None:
+        """Writes `metrics.csv`, with a column for every key of any row."""
         text = io.StringIO()
         writer = csv.DictWriter(text, list({key: None for row in rows for key in row}))
         writer.writeheader()

@@ -38,9 +38,10 @@ class WorkerSettings(Settings):
 
     @property
     def uses_ray(self) -> bool:
+        """Whether the run starts or joins Ray."""
         return bool(self.workers or self.ray_address)
 
 
 def bytes_of_rows(steps: int) -> int:
-    """The least memory that a run's metrics take, at a row a step."""
+    """Returns the least memory that a run's metrics take, at one row for each step."""
     return 200 * steps

@@ -20,7 +20,7 @@ _NOT_FLAGS = ("format_version", "command", "parts", "resolved", "data", "charge"
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    """Returns `config.json`."""
+    """Returns a folder's `config.json`, or raises `InputError` if it is damaged or too new."""
     try:
         return migrations.migrated_config(_read_versioned(folder / CONFIG))
     except DAMAGE as error:
@@ -28,7 +28,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def read_result(folder: Path) -> dict[str, Any]:
-    """Returns `result.json`."""
+    """Returns a folder's `result.json`, with any corrections among its guarantee's notes."""
     config = read_config(folder) if (folder / CONFIG).exists() else None
     return migrations.migrated_result(_read_versioned(folder / RESULT), config)
 
@@ -57,13 +57,13 @@ def flags_in_effect(config: Stored) -> dict[str, Any]:
 
 
 def holds_many_runs(config: Stored) -> bool:
-    """Whether this is the `config.json` of a sweep. A charged federated one keeps one model."""
+    """Returns whether this is a sweep's `config.json`. A charged search keeps only one model."""
     is_charged = config["command"] == "fl-sweep" and config.get("charge_tuning")
     return config["command"] in ("sweep", "fl-sweep") and not is_charged
 
 
 def has_results(folder: Path) -> bool:
-    """Whether a run has written anything but its settings."""
+    """Returns whether a run has written anything but its settings."""
     return any(name != CONFIG and name[0] != "." for name in os.listdir(folder))
 
 

@@ -18,7 +18,7 @@ _SET_BY_THE_SWEEP = ("seed", "output_dir", "workers", "ray_address")
 
 
 def grid_points(axes: Sequence[str], config_class: type[Settings]) -> list[Point]:
-    """Every combination of the axes' values. Axes of one flag are joined.
+    """Returns every combination of the axes' values. Axes of one flag are joined.
 
     Args:
       axes: Each is FLAG=VALUE,VALUE,... A value that holds a comma stands in double quotes.
@@ -51,5 +51,5 @@ def _value_of(word: str, kind: type) -> Any:
 
 
 def as_flags(point: Mapping[str, Any]) -> str:
-    """The flags that choose a point, quoted so that a shell reads them back."""
+    """Returns the flags that choose a point, quoted so that a shell reads them back."""
     return " ".join(f"--{name}={shlex.quote(str(value))}" for name, value in point.items())

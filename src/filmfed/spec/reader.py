@@ -58,6 +58,6 @@ class FlagReader:
         return hasattr(self.config, name)
 
     def group(self, kind: type[_Group], *, without: Collection[str] = ()) -> _Group:
-        """Returns a group of flags. Those named in `without` cannot act, and keep their defaults."""
+        """Returns a group of flags. Those in `without` cannot act, and keep their defaults."""
         names = [field.name for field in dataclasses.fields(kind) if field.name not in without]
         return kind(**{name: self(name) for name in names})

@@ -26,7 +26,7 @@ Flags = dict[str, Any]
 
 
 class _Command(NamedTuple):
-    """A command's config class, the function that resolves it, and for a sweep its runs' command."""
+    """A command's config class and its resolver, and for a sweep the command of its runs."""
 
     config: type[Settings]
     resolve: Callable[[FlagReader], Any]

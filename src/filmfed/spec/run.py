@@ -28,7 +28,7 @@ class Execution:
       physical_batch_size: The most examples in one forward pass, if the user chose that.
       eval_batch_size: The same when a model is scored.
       total_epsilon: The cap on the run's account.
-      noise_seed: The secret seed of noise and sampling. It is kept out of the spec, which is stored.
+      noise_seed: The secret seed of noise and sampling. No spec holds it.
     """
 
     folder: FolderSettings = dataclasses.field(default_factory=FolderSettings)

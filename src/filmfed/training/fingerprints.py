@@ -24,12 +24,12 @@ _CLASS_BOOKKEEPING = ("_abc_impl",)
 
 
 def fingerprint(part: object) -> str:
-    """An object may give its own, as a string attribute `fingerprint`."""
+    """Returns a digest of a part. An object or function may give its own, as `fingerprint`."""
     return digest(*_Walk().describe(part))
 
 
 def own_modules(part: object) -> list[types.ModuleType]:
-    """The user's modules that the part's code lies in, which other machines may lack."""
+    """Returns the user's modules that the part's code lies in, which other machines may lack."""
     walk = _Walk()
     list(walk.describe(part))
     return [
@@ -43,7 +43,7 @@ class _Walk:
     modules: set[str] = dataclasses.field(default_factory=set)
 
     def describe(self, value: Any) -> Iterator[object]:
-        """Things whose `repr`, or whose bytes, are the same in every process."""
+        """Yields things whose `repr`, or whose bytes, are the same in every process."""
         if isinstance(value, (*_PLAIN, np.ndarray, np.generic)):
             yield value
         elif isinstance(value, types.ModuleType):

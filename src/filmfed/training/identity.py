@@ -27,7 +27,7 @@ _SPLITS = {"train": "training", "validation": "validation", "test": "test"}
 
 
 def data_identity(dataset: Dataset) -> dict[str, Any]:
-    """Facts for `RunFolder.next_config`, whose names say in a refusal what has changed.
+    """Returns digests of the data, whose names say in a refusal what has changed.
 
     They cover the stored bytes, labels and clients of every example in every split. The examples
     of a large set are read once; after that, only their files' sizes and times are looked at.
@@ -121,7 +121,7 @@ def data_facts(
 
 
 def examples_digest(split: Split) -> str:
-    """Of the examples' stored bytes, in order, and of the range that they are read in."""
+    """Returns a digest of the examples' stored bytes, in order, and of the range they are read in."""
     return digest(content_hashes(split.source, split.rows), float(split.source.pixel_max or 0))
 
 

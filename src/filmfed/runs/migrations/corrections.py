@@ -16,7 +16,7 @@ Stored = Mapping[str, Any]
 
 
 def corrections(config: Stored, privacy: Stored | None) -> list[str]:
-    """Sentences for a run's `config.json`, and its result's `privacy` if it has one yet."""
+    """Returns sentences on a run's `config.json`, and on its result's `privacy` if it has one."""
     if config.get("public_validation") and config.get("validation_clients"):
         return [_TUNED_ON_PRIVATE_USERS]
     if not config["history"]["first_release"]:

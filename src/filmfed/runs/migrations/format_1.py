@@ -38,7 +38,7 @@ def former_digests(train: "Split") -> Stored:
 
 
 def migrated_privacy(privacy: Stored, config: Stored | None) -> Stored:
-    """A run that it began had its noise, which was not cryptographic, whoever finished the run."""
+    """Marks the noise of a run that it began as not cryptographic, whoever finished the run."""
     began_it = config and config["history"]["first_release"]
     return {**privacy, "secure_noise": privacy.get("secure_noise", False) and not began_it}
 

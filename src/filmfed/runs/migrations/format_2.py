@@ -131,7 +131,7 @@ def _data_facts(flags: Stored) -> Stored:
 
 
 def migrated_privacy(privacy: Stored) -> Stored:
-    """Neighbours that share a public population differ by a zeroed record. The ε is the same."""
+    """Renames the adjacency. Neighbours that share a public population differ by a zeroed record."""
     if privacy.get("adjacency", "add/remove") != "add/remove":
         return privacy
     return {**privacy, "adjacency": "zero-out"}
@@ -151,6 +151,14 @@ def migrated_search(checkpoint: Checkpoint) -> Checkpoint:
     if not (chosen := {name: float(arrays.pop(name)) for name in _SEARCHED if name in arrays}):
         return checkpoint
     return dataclasses.replace(checkpoint, arrays=arrays, rows=[checkpoint.rows[0] | chosen])
+
+
+def former_budget(config: Mapping[str, Any]) -> tuple[float, float] | None:
+    """Returns the ε and δ that an unfinished run is to spend, since it stored no charge."""
+    budget = config["resolved"].get("kept", {})
+    if not budget.get("epsilon") or config.get("simulated_clients_per_round"):
+        return None
+    return float(budget["epsilon"]), budget["delta"]
 
 
 def has_former_draw(resolved: Mapping[str, Any]) -> bool:

@@ -35,7 +35,7 @@ class PublicImageSettings(DataSettings):
 
     @property
     def photo(self) -> str | None:
-        """The one image to learn from, unless there is a data set."""
+        """The one image to learn from, or None if there is a data set."""
         has_data = self.data_path or self.dataset_name
         return None if has_data else self.single_image or BUILT_IN_PHOTOS[0]
 
