@@ -4,9 +4,9 @@ import dataclasses
 
 from hypothesis import strategies as st
 
-from filmfed.centralized.probing.config import METHOD_NAMES
-from filmfed.fl.recipes import CLIENT_RULES, CODECS, RECIPES
 from filmfed.privacy.mechanisms.settings import MECHANISMS
+from filmfed.spec.configs.probe import METHOD_NAMES
+from filmfed.spec.recipes import CLIENT_RULES, CODECS, RECIPES
 from tests.privacy import neighbours
 
 ANY_RUN = {
@@ -56,7 +56,7 @@ CENTRALIZED = {
     "optimizer": ["adam", "sgd"],
 }
 TRAIN = {
-    "method": ["dp_sgd", "dp_sgd", "prototypes", "least_squares", "closed_form"],
+    "method": ["dp_sgd", "dp_sgd", "prototypes", "closed_form"],
     "refinement_steps": [0, 1],
     "mechanism": ["gaussian", "banded"],
     "audit": [False, False, True],
@@ -94,7 +94,7 @@ CANNOT_MATTER = {
     "How many sums there are, and over what share. Everyone takes part in the test's.": """
         total_rounds clients_per_round epochs batch_size max_queries max_answers""",
     "What is done with a sum after its release.": """
-        server_learning_rate server_momentum clip_learning_rate learning_rate momentum ridge
+        server_learning_rate server_momentum clip_learning_rate learning_rate momentum
         prior_deviation burn_in_epochs vote_threshold guesses server_learning_rate_decay""",
     "A constant in one record's own contribution, which is clipped or is one vote.": """
         client_learning_rate proximal_strength activation_clip feedback_norm mean_clip square_clip
@@ -184,7 +184,7 @@ def _compatible(command, form, record, drawn):
     if settings.get("centring_share"):
         drop("normalization", "private_normalization")
 
-    is_closed = method in ("closed_form", "prototypes", "least_squares", "pate")
+    is_closed = method in ("closed_form", "prototypes", "pate")
     skewed = settings.get("partition") in ("dirichlet", "pachinko")
     if (is_closed and method != "closed_form") or skewed or settings.get("examples_per_class"):
         drop("task", "binary_label")

@@ -15,11 +15,10 @@ from unittest import mock
 import numpy as np
 
 from filmfed.centralized import normalizers
-from filmfed.centralized.methods import closed_form, whitened
+from filmfed.centralized.methods import closed_form, prototypes
 from filmfed.centralized.methods.descent import Descent
-from filmfed.centralized.probing import normalization
 from filmfed.centralized.probing.voting import ConfidentGnMax
-from filmfed.fl import closed_form as head
+from filmfed.fl import closed_form as federated_closed_form
 from filmfed.fl.round import Round
 from filmfed.fl.simulation import Simulation
 from filmfed.fl.tff_bridge.private_mean import PrivateMean
@@ -61,8 +60,10 @@ class Releases(list):
 
 @contextlib.contextmanager
 def recording(releases):
-    release, train, rounds = PrivateMean.release, Round.train, Simulation.rounds
-    advance, labels, clients = Descent.advance, ConfidentGnMax.labels, []
+    """Adds to `releases` each sum that is released in this context."""
+    release, train, initialize = PrivateMean.release, Round.train, Simulation.__init__
+    advance, labels = Descent.advance, ConfidentGnMax.labels
+    clients = []
 
     def federated_round(aggregation, total):
         mechanism, (clip,) = aggregation._mechanism, aggregation.broadcast()
@@ -76,9 +77,9 @@ def recording(releases):
         aggregation.restore(state)
         return mean
 
-    def rounds_of(simulation, *arguments, **options):
+    def noting_clients(simulation, *arguments, **options):
+        initialize(simulation, *arguments, **options)
         clients[:] = simulation.federation.clients.ids
-        return rounds(simulation, *arguments, **options)
 
     def with_the_same_dropouts(round_, index, cohort, broadcast):
         if round_.dropout:
@@ -110,18 +111,17 @@ def recording(releases):
         for owner, name, spy in [
             (PrivateMean, "release", federated_round),
             (spending, "secret_of", lambda *_: Secret(0)),
-            (Simulation, "rounds", rounds_of),
+            (Simulation, "__init__", noting_clients),
             (Round, "train", with_the_same_dropouts),
             (DistributedSkellam, "scale", lambda *_: 1000.0),  # It depends on the public count.
-            (head, "private_sum", full_batch_sum),
+            (federated_closed_form, "private_sum", full_batch_sum),
             (Descent, "advance", gradient_step),
             (ConfidentGnMax, "labels", votes),
             (closed_form, "private_sum", full_batch_sum),
-            (whitened, "private_sum", full_batch_sum),
+            (prototypes, "private_sum", full_batch_sum),
             (normalizers, "private_sum", full_batch_sum),
-            (normalization, "private_sum", full_batch_sum),
-            (head, "Noisy", with_public_count),
-            (whitened, "Noisy", with_public_count),
+            (federated_closed_form, "Noisy", with_public_count),
+            (closed_form, "Noisy", with_public_count),
         ]:
             stack.enter_context(mock.patch.object(owner, name, spy))
         yield

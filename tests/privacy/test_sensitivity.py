@@ -11,7 +11,7 @@ from pathlib import Path
 import hypothesis
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import given
 
 from filmfed import centralized, fl
 from filmfed.errors import InputError
@@ -40,11 +40,44 @@ ROUNDING = 1e-3
 AUGMENTED = {"model_type": "pixels", "augment": True}
 COUPLED_HUB = {"model_type": "hub with batch norm", "physical_batch_size": 3}
 LOCAL_STEPS = {"client_batch_size": 1, "validation_clients": 2, "compile": "always"}
+CLOSED_FORM = {"method": "closed_form", "refinement_steps": 0}
 FILM = {"model_type": "resnet18", "adaptation": "film", "feature_grid": 2, "augment": True}
 
 
 def federated_case(record, **settings):
     return Case("fl-train", "vectors", record, "start", settings)
+
+
+CHOSEN = {
+    "film": Case("train", "uint8", "ordinary", "start", FILM),
+    "search": Case("train", "uint8", "extreme", "middle", AUGMENTED | {"charge_tuning": True}),
+    "views": Case("probe", "folders", "ordinary", "start", AUGMENTED | {"cached_views": 0}),
+    "encoding": Case("fl-train", "manifest", "another encoding", "start", AUGMENTED | LOCAL_STEPS),
+    "pixel range": Case("train", "uint16", "a pixel of 256", "end", {"method": "prototypes"}),
+    "two labels": Case("train", "manifest", "two labels", "end", {}),
+    "new class": Case("train", "vectors", "a new class", "middle", CLOSED_FORM),
+    "drawn users": federated_case("ordinary", num_clients=6),
+    "drawn examples": Case("train", "vectors", "ordinary", "start", {"num_examples": 6}),
+    "pate": Case("probe", "vectors", "extreme", "start", {"method": "pate"}),
+    "statistics": Case("probe", "vectors", "ordinary", "start", {"private_normalization": True}),
+    "batch norm": Case("train", "uint8", "extreme", "start", COUPLED_HUB),
+    "blt": federated_case("extreme", mechanism="blt", client_rule="scaffold", client_momentum=0.5),
+    "banded": federated_case("ordinary", mechanism="banded", compression="project"),
+    "tree": federated_case(
+        "ordinary", mechanism="tree", compression="quantize", client_dropout=0.5
+    ),
+    "distributed": federated_case("ordinary", mechanism="distributed", client_rule="scaffold"),
+    "dropout": federated_case("extreme", mechanism="distributed", client_dropout=0.5),
+    "local": federated_case("ordinary", mechanism="local", compression="top_k"),
+    "closed form": federated_case("ordinary", algorithm="closed_form", refinement_steps=1),
+    "refined": Case("train", "vectors", "extreme", "middle", CLOSED_FORM | {"refinement_steps": 1}),
+    "federated search": Case("fl-sweep", "vectors", "ordinary", "start", {"charge_tuning": True}),
+}
+
+
+@pytest.mark.parametrize("name", CHOSEN)
+def test_one_record_moves_each_release_by_at_most_its_sensitivity(name):
+    assert_bounded(CHOSEN[name])
 
 
 @hypothesis.seed(0)
@@ -53,34 +86,16 @@ def federated_case(record, **settings):
     derandomize=True,
     database=None,
     deadline=None,
-    phases=[hypothesis.Phase.explicit, hypothesis.Phase.generate],  # Shrinking would take hours.
+    phases=[hypothesis.Phase.generate],  # Shrinking would take hours.
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 @given(cases())
-@example(Case("train", "uint8", "ordinary", "start", FILM))
-@example(Case("train", "uint8", "extreme", "middle", AUGMENTED | {"charge_tuning": True}))
-@example(Case("probe", "folders", "ordinary", "start", AUGMENTED | {"cached_views": 0}))
-@example(Case("fl-train", "manifest", "another encoding", "start", AUGMENTED | LOCAL_STEPS))
-@example(Case("train", "uint16", "a pixel of 256", "end", {"method": "prototypes"}))
-@example(Case("train", "manifest", "two labels", "end", {}))
-@example(Case("train", "vectors", "a new class", "middle", {"method": "least_squares"}))
-@example(Case("fl-train", "vectors", "ordinary", "start", {"num_clients": 6}))
-@example(Case("train", "vectors", "ordinary", "start", {"num_examples": 6}))
-@example(Case("probe", "vectors", "extreme", "start", {"method": "pate"}))
-@example(Case("probe", "vectors", "ordinary", "start", {"private_normalization": True}))
-@example(Case("train", "uint8", "extreme", "start", COUPLED_HUB))
-@example(federated_case("extreme", mechanism="blt", client_rule="scaffold", client_momentum=0.5))
-@example(federated_case("ordinary", mechanism="banded", compression="project"))
-@example(federated_case("ordinary", mechanism="tree", compression="quantize", client_dropout=0.5))
-@example(federated_case("ordinary", mechanism="distributed", client_rule="scaffold"))
-@example(federated_case("extreme", mechanism="distributed", client_dropout=0.5))
-@example(federated_case("ordinary", mechanism="local", compression="top_k"))
-@example(federated_case("ordinary", algorithm="closed_form", refinement_steps=1))
-@example(
-    Case("train", "vectors", "extreme", "middle", {"method": "closed_form", "refinement_steps": 1})
-)
-@example(Case("fl-sweep", "vectors", "ordinary", "start", {"charge_tuning": True}))
-def test_one_record_moves_each_release_by_at_most_its_sensitivity(case):
+def test_the_bound_holds_under_drawn_settings(case):
+    assert_bounded(case)
+
+
+def assert_bounded(case):
+    """Runs the case with and without its record, and compares each pair of releases."""
     users = case.command.startswith("fl")
     smaller = neighbours.base(users)
     larger = neighbours.with_record(smaller, users, case.record, case.place, case.form)

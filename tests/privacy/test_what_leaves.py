@@ -140,7 +140,9 @@ def assert_absent(files, *secrets):
 
 def digests_under(runs):
     stored = [json.loads(path.read_text())["resolved"] for path in runs.rglob("config.json")]
-    return {x for each in stored for name, x in each.items() if name.startswith("training_") and x}
+    found = {x for each in stored for name, x in each.items() if name.startswith("training_") and x}
+    assert found
+    return found
 
 
 @hypothesis.seed(0)

@@ -16,15 +16,16 @@ from filmfed import centralized, fl
 from filmfed.backend import tf
 from filmfed.centralized.attacks.shadow_models import ShadowModels
 from filmfed.centralized.probing.voting import ConfidentGnMax
-from filmfed.centralized.tuning.charged import ChargedSearch
 from filmfed.imagesets import from_arrays
 from filmfed.privacy.mechanisms import queries
 from filmfed.privacy.mechanisms.gaussian import Gaussian
 from filmfed.privacy.mechanisms.settings import MECHANISMS as TABLE
 from filmfed.privacy.secret import Secret
 from filmfed.runs.run_folder import RunFolder
+from filmfed.training.search import ChargedSearch
 from tests.centralized.small import interrupt
 from tests.fl import small
+from tests.specs import request_of
 
 STEPS, USERS, WIDTH = 4, 40, 1000
 ARRAYS = small.vector_arrays([1] * USERS, width=WIDTH)
@@ -46,19 +47,21 @@ MECHANISMS = {
     "distributed": ("fl-train", {"mechanism": "distributed", "client_learning_rate": 0}),
     "local": ("fl-train", {"mechanism": "local", "compression": "top_k"}),
     "dropout": ("fl-train", {"client_dropout": 0.9, "client_rule": "scaffold"}),
-    "closed_form": ("fl-train", {"algorithm": "closed_form"}),
+    "closed_form": ("fl-train", {"algorithm": "closed_form", "refinement_steps": 0}),
     "refined": ("fl-train", {"algorithm": "closed_form", "refinement_steps": 2}),
-    "closed_form_start": ("fl-train", {"closed_form_start": 0.5}),
+    "closed_form_start": ("fl-train", {"closed_form_start": 0.5, "refinement_steps": 0}),
     "dp_sgd": ("train", {"centring_share": 0.2, "l2_norm_clip": 0.3}),
     "banded steps": ("train", {"mechanism": "banded", "bands": 2}),
     "prototypes": ("train", {"method": "prototypes"}),
-    "least_squares": ("train", {"method": "least_squares"}),
+    "closed_form on examples": ("train", {"method": "closed_form", "refinement_steps": 0}),
     "refined on examples": ("train", {"method": "closed_form", "refinement_steps": 2}),
     "dp_sgld": ("probe", {"method": "dp_sgld", "private_normalization": True}),
     "dp_dfa": ("probe", {"method": "dp_dfa", "compile": "always"}),
 }
 CORRELATED = ("dp_ftrl", "banded", "blt", "banded steps")
-each_mechanism = pytest.mark.parametrize("name", MECHANISMS)
+WITHOUT_STEPS = ("refined", "refined on examples", "prototypes")
+# These draw their noise by the very code of "fedadam", "refined" or "refined on examples".
+SAME_SOURCE = ("simulated", "dropout", "closed_form", "closed_form on examples")
 
 
 @dataclasses.dataclass
@@ -102,7 +105,7 @@ def assert_unrelated(releases):
     assert np.abs(np.corrcoef(vectors) - np.eye(len(vectors))).max() < 0.25
 
 
-@each_mechanism
+@pytest.mark.parametrize("name", MECHANISMS)
 def test_the_noise_is_what_the_event_assumes(name, tmp_path):
     with spying() as releases:
         privacy = run(name, tmp_path, noise_seed=0)
@@ -125,16 +128,11 @@ def test_the_noise_is_what_the_event_assumes(name, tmp_path):
         assert_unrelated(releases)
 
 
-@each_mechanism
+@pytest.mark.parametrize("name", [name for name in MECHANISMS if name not in SAME_SOURCE])
 def test_noise_is_fresh_across_runs_and_resumes(name, tmp_path, monkeypatch):
     """Two runs draw the same step: one from its start, and one from the checkpoint before it."""
-    has_steps = not name.startswith("refined") and name not in (
-        "closed_form",
-        "prototypes",
-        "least_squares",
-    )
     with spying() as releases:
-        if has_steps:
+        if name not in WITHOUT_STEPS:
             interrupt(monkeypatch, RunFolder, "save", 2)
             with pytest.raises(KeyboardInterrupt):
                 run(name, tmp_path / "run")
@@ -198,10 +196,11 @@ def test_a_learning_process_never_repeats_its_noise(mechanism):
 def test_shadow_models_on_different_workers_share_no_noise(noise_seed):
     """Each worker builds its own `ShadowModels`, and takes blocks of its own."""
     settings = COMMON | {"epochs": 1, "shadow_models": 15, "noise_seed": noise_seed}
-    config = centralized.AttackConfig(**settings)
+    request = request_of(centralized.AttackConfig(**settings))
     with spying() as releases:
         for block in range(2):
-            ShadowModels(config, from_arrays(ARRAYS)).train_block(block)
+            models = ShadowModels(request.spec, request.execution, from_arrays(ARRAYS), {})
+            models.train_block(block)
     kernels = [each.noise[-8 * 3 * WIDTH :].reshape(8, -1) for each in releases]
     assert_unrelated([Release(model, 0) for block in kernels for model in block])
 
@@ -223,12 +222,10 @@ def test_pates_votes_and_checks_have_their_noise_afresh():
 def test_charged_trials_and_their_scores_have_their_noise_afresh(tmp_path, monkeypatch):
     scores, score = [], ChargedSearch._score
 
-    def repeated(search, trial):
-        for number in range(0 if scores else 200):
-            job = dataclasses.replace(trial.job, secret=trial.job.secret.branch(number))
-            with mock.patch.object(trial, "job", job):
-                scores.append(score(search, trial))
-        return score(search, trial)
+    def repeated(search, model, secret):
+        if not scores:
+            scores.extend(score(search, model, secret.branch(number)) for number in range(200))
+        return score(search, model, secret)
 
     monkeypatch.setattr("filmfed.privacy.search.Search.draw_count", lambda *_: 2)
     monkeypatch.setattr(

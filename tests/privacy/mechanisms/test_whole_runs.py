@@ -1,15 +1,14 @@
 """Each mechanism in a whole run: killed and resumed, exported, and audited."""
 
 import dataclasses
+import shutil
 import stat
-import subprocess
-import sys
-import textwrap
 
 import numpy as np
 import pytest
 
 from filmfed import InputError, centralized, fl
+from filmfed.fl.round import Round
 from filmfed.privacy.mechanisms.distributed import DistributedSkellam
 from filmfed.privacy.mechanisms.settings import MECHANISMS
 from filmfed.privacy.secret import Secret
@@ -17,9 +16,9 @@ from filmfed.runs.checkpoints import load_arrays
 from filmfed.runs.run_folder import RunFolder
 from tests.centralized import small as central
 from tests.fl import small
+from tests.specs import request_of, spec_of
 
 KEEP_NOISE = ("tree", "banded", "blt")
-KILLED = -9
 
 
 def config_of(folder, name, **changes):
@@ -27,37 +26,6 @@ def config_of(folder, name, **changes):
     settings = {"noise_multiplier": 1.0, "total_rounds": 6, "clients_per_round": 2} | bands
     settings |= {"client_dropout": 0.2, "seconds_per_checkpoint": 0, "accountant": "rdp"}
     return small.config(folder, mechanism=name, **settings | changes)
-
-
-@pytest.fixture(scope="module")
-def killed(tmp_path_factory, request):
-    """One process holds a run of each mechanism in its fourth round, and is then killed."""
-    folder = tmp_path_factory.mktemp("killed")
-    script = """
-        import os, sys
-        from filmfed import fl
-        from filmfed.fl.round import Round
-        from tests.privacy.mechanisms.test_whole_runs import MECHANISMS, config_of, small
-
-        waiting, step = list(MECHANISMS), Round.step
-
-        def start_another():
-            if not waiting:
-                os.kill(os.getpid(), 9)
-            name = waiting.pop()
-            fl.train(config_of(f"{sys.argv[1]}/{name}", name), small.vectors())
-
-        def stalling(self, index):
-            row = step(self, index)
-            return start_another() if index == 3 else row
-
-        Round.step = stalling
-        start_another()
-    """
-    command = [sys.executable, "-c", textwrap.dedent(script), folder]
-    ended = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, check=False)
-    assert ended.returncode == KILLED, ended.stderr.decode()
-    return folder
 
 
 def assert_noise_was_kept_to_its_owner(folder, resume, *, keeps_noise):
@@ -77,16 +45,31 @@ def assert_noise_was_kept_to_its_owner(folder, resume, *, keeps_noise):
 
 
 @pytest.mark.parametrize("name", MECHANISMS)
-def test_a_killed_run_resumes_exactly(killed, tmp_path, name):
-    folder = killed / name
+def test_a_killed_run_resumes_exactly(tmp_path, monkeypatch, name):
+    """A copy of the files, made in the middle of the fourth round, is what a kill would leave."""
+    runs, step = tmp_path / "runs", Round.step
+    folder = runs / name
+
+    def copying(round_, index):
+        row = step(round_, index)
+        if index == 3:
+            shutil.copytree(runs, tmp_path / "killed")
+        return row
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Round, "step", copying)
+        whole = fl.train(config_of(folder, name), small.vectors())
+    runs.rename(tmp_path / "whole")
+    (tmp_path / "killed").rename(runs)
+
     assert len(small.rows_of(folder)) == 3
     resumed = assert_noise_was_kept_to_its_owner(
         folder,
         lambda: fl.train(config_of(folder, name), small.vectors()),
         keeps_noise=name in KEEP_NOISE,
     )
-    assert resumed["privacy"] == fl.train(config_of(tmp_path, name), small.vectors())["privacy"]
-    small.assert_same(small.weights_of(folder), small.weights_of(tmp_path))
+    assert resumed["privacy"] == whole["privacy"]
+    small.assert_same(small.weights_of(folder), small.weights_of(tmp_path / "whole" / name))
 
 
 def test_centralized_banded_noise_resumes_exactly(tmp_path, monkeypatch):
@@ -141,17 +124,23 @@ def test_the_audit_passes_it_and_catches_a_tenth_of_its_noise(
     """tests/fl/test_audit.py has gaussian."""
     weaken_noise(monkeypatch, share)
     settings = {"epsilon": 1, "delta": 1e-5, "clients_per_round": 2, "total_rounds": 10}
+    settings["accountant"] = "rdp"
     settings |= {"canaries": 300, "guesses": 60} | ({"bands": 4} if name == "banded" else {})
     config = small.config(tmp_path, fl.AuditConfig, mechanism=name, **settings)
     audit = fl.audit(config, small.vectors([3] * 10, width=1700))["audit"]
     assert audit["verdict"] == verdict, audit
 
 
+def test_a_sampler_that_the_mechanism_cannot_use_is_named_and_not_used(tmp_path):
+    request = request_of(config_of(tmp_path, "banded", sampler="fixed"))
+    assert "sampler" in request.unused()
+    assert request.spec == spec_of(config_of(tmp_path, "banded"))
+
+
 @pytest.mark.parametrize(
     ("settings", "remedy"),
     [
         ({"mechanism": "blt", "target_unclipped_quantile": 0.5}, "--target_unclipped_quantile=0"),
-        ({"mechanism": "banded", "sampler": "fixed"}, "Leave it out"),
         ({"mechanism": "banded", "bands": 3}, "The most here is 2"),
         ({"mechanism": "local", "simulated_clients_per_round": 8}, "Leave out --simulated"),
         ({"mechanism": "local", "closed_form_start": 0.5}, "--algorithm=fedadam alone"),
