@@ -25,8 +25,14 @@ class Adagrad(fl.ClientRule):
 rng = np.random.default_rng(0)  # Made-up feature vectors of three classes, for 200 users.
 labels = rng.integers(3, size=900)
 features = np.float32(3 * np.eye(3, 8)[labels] + rng.standard_normal((900, 8)))
-train = {"x_train": features[:800], "y_train": labels[:800], "client_train": np.arange(800) // 4}
-data = imagesets.from_arrays(train | {"x_test": features[800:], "y_test": labels[800:]})
+arrays = {
+    "x_train": features[:800],
+    "y_train": labels[:800],
+    "client_train": np.arange(800) // 4,
+    "x_test": features[800:],
+    "y_test": labels[800:],
+}
+data = imagesets.from_arrays(arrays)
 
 config = fl.FederatedConfig(adaptation="head", epsilon=4, total_rounds=20, client_batch_size=2)
 result = fl.train(config, data, client_rule=Adagrad(learning_rate=0.1))

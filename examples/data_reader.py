@@ -10,11 +10,14 @@ from filmfed import fl, imagesets
 
 
 def read_zip(path, settings):
+    images, labels, users = [], [], []
     with zipfile.ZipFile(path) as archive:
-        names = sorted(archive.namelist())
-        images = np.stack([Image.open(io.BytesIO(archive.read(name))) for name in names])
-    users, labels, _ = zip(*(name.split("_") for name in names), strict=True)
-    arrays = {"x_train": images, "y_train": np.array(labels, int), "client_train": users}
+        for name in sorted(archive.namelist()):
+            user, label, _ = name.split("_")
+            images.append(Image.open(io.BytesIO(archive.read(name))))
+            labels.append(int(label))
+            users.append(user)
+    arrays = {"x_train": np.stack(images), "y_train": np.array(labels), "client_train": users}
     return imagesets.from_arrays(arrays)
 
 
@@ -24,11 +27,21 @@ def is_zip(path, dataset_name):
 
 imagesets.register_reader(imagesets.Reader(form="a zip archive", read=read_zip, recognises=is_zip))
 
+rng = np.random.default_rng(0)
 with zipfile.ZipFile("photos.zip", "w") as archive:  # Made up: class 0 is dark, and 1 is bright.
-    for number, noise in enumerate(np.random.default_rng(0).integers(128, size=(200, 8, 8))):
-        with archive.open(f"user{number // 4}_{number % 2}_{number}.png", "w") as file:
-            Image.fromarray(np.uint8(noise + 128 * (number % 2))).save(file, "PNG")
+    for number in range(200):
+        user, label = number // 4, number % 2
+        pixels = 128 * label + rng.integers(128, size=(8, 8))
+        with archive.open(f"user{user}_{label}_{number}.png", "w") as file:
+            Image.fromarray(np.uint8(pixels)).save(file, "PNG")
 
-model = {"model_type": "pixels", "image_size": 8, "adaptation": "head"}
-result = fl.train(fl.FederatedConfig(data_path="photos.zip", epsilon=8, total_rounds=5, **model))
+config = fl.FederatedConfig(
+    data_path="photos.zip",
+    model_type="pixels",
+    image_size=8,
+    adaptation="head",
+    epsilon=8,
+    total_rounds=5,
+)
+result = fl.train(config)
 print(f"Trained with ε = {result['privacy']['epsilon']:.2f}")

@@ -12,18 +12,27 @@ def worst_class_accuracy(labels, logits):
 
 def has_stalled(progress):
     scores = [row["validation_worst_class"] for row in progress.history]
-    return np.argmax(scores) < len(scores) - 5
+    rounds_since_best = len(scores) - 1 - np.argmax(scores)
+    return rounds_since_best >= 5
 
 
 rng = np.random.default_rng(0)  # Made-up feature vectors of three classes, for 200 users.
 labels = rng.integers(3, size=1000)
 features = np.float32(4 * np.eye(3, 8)[labels] + rng.standard_normal((1000, 8)))
-arrays = {"x_train": features[:800], "y_train": labels[:800], "client_train": np.arange(800) // 4}
-arrays |= {"x_val": features[800:900], "y_val": labels[800:900]}
-data = imagesets.from_arrays(arrays | {"x_test": features[900:], "y_test": labels[900:]})
+arrays = {
+    "x_train": features[:800],
+    "y_train": labels[:800],
+    "client_train": np.arange(800) // 4,
+    "x_val": features[800:900],
+    "y_val": labels[800:900],
+    "x_test": features[900:],
+    "y_test": labels[900:],
+}
+data = imagesets.from_arrays(arrays)
 
-settings = {"total_rounds": 200, "clients_per_round": 50, "rounds_per_eval": 1}
-config = fl.FederatedConfig(adaptation="head", epsilon=8, **settings)
+config = fl.FederatedConfig(
+    adaptation="head", epsilon=8, total_rounds=200, clients_per_round=50, rounds_per_eval=1
+)
 metrics = {"worst_class": worst_class_accuracy}
 result = fl.train(config, data, metrics=metrics, callback=has_stalled)
 

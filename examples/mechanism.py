@@ -1,5 +1,7 @@
 """Gives a mechanism of your own its ε: Gaussian noise that halves over the run."""
 
+import collections
+
 import dp_accounting as dp
 import numpy as np
 
@@ -17,17 +19,26 @@ class FallingNoise(privacy.Mechanism):
         return total + deviation * release.normal(len(total)), state
 
     def event(self, sampler, noise_multiplier, steps):
-        shares, counts = np.unique([self.share(step) for step in range(steps)], return_counts=True)
-        noises = [dp.GaussianDpEvent(float(share * noise_multiplier)) for share in shares]
-        rounds = [dp.PoissonSampledDpEvent(sampler.rate, noise) for noise in noises]
-        return dp.ComposedDpEvent(list(map(dp.SelfComposedDpEvent, rounds, counts.tolist())))
+        rounds_at = collections.Counter(self.share(step) for step in range(steps))
+        events = []
+        for share, count in sorted(rounds_at.items()):
+            noise = dp.GaussianDpEvent(float(share * noise_multiplier))
+            one_round = dp.PoissonSampledDpEvent(sampler.rate, noise)
+            events.append(dp.SelfComposedDpEvent(one_round, count))
+        return dp.ComposedDpEvent(events)
 
 
 rng = np.random.default_rng(0)  # Made-up feature vectors of three classes, for 200 users.
 labels = rng.integers(3, size=900)
 features = np.float32(3 * np.eye(3, 8)[labels] + rng.standard_normal((900, 8)))
-train = {"x_train": features[:800], "y_train": labels[:800], "client_train": np.arange(800) // 4}
-data = imagesets.from_arrays(train | {"x_test": features[800:], "y_test": labels[800:]})
+arrays = {
+    "x_train": features[:800],
+    "y_train": labels[:800],
+    "client_train": np.arange(800) // 4,
+    "x_test": features[800:],
+    "y_test": labels[800:],
+}
+data = imagesets.from_arrays(arrays)
 
 config = fl.FederatedConfig(adaptation="head", epsilon=4, total_rounds=20, clients_per_round=50)
 result = fl.train(config, data, mechanism=FallingNoise())

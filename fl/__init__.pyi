@@ -1,7 +1,7 @@
 from .clients.rule import Broadcast, Client, ClientRule, MeanGradient, RuleSpecs
 from .codecs.codec import Codec
 from .configs import AuditConfig, FederatedConfig, FederatedSweepConfig
-from .evaluation.held_out import HeldOut
+from .held_out import HeldOut
 from .learning_process import build_learning_process
 from .parts import Progress
 from .planning.cost import CostConfig, communication_cost, cost_table

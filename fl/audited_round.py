@@ -8,9 +8,9 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.devices.flat_function import FlatFunction
+from filmfed.fl.clients.local_training import Participants
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.engine.partial_sums import PartialSum
-from filmfed.fl.engine.program import Participants
 from filmfed.fl.round import ClientSide, Round
 from filmfed.keys import generator
 from filmfed.layout import Layout
@@ -20,13 +20,17 @@ from filmfed.privacy.auditing.canaries import Canaries
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AuditedRound(Round):
-    """The auditor sees what the mechanism's adversary would: the mean, or each message."""
+    """A round with canaries. The auditor sees what the mechanism's adversary would.
+
+    That is the released mean, or each canary's message if `sees_messages` is true.
+    """
 
     client_side: ClientSide
     canaries: Canaries
     sees_messages: bool
 
     def train(self, index: int, cohort: np.ndarray, broadcast: Broadcast) -> PartialSum:
+        """Returns the sum over the cohort's real clients and its canaries."""
         real_clients = self.sampler.population - len(self.canaries)
         total = super().train(index, cohort[cohort < real_clients], broadcast)
         sampled = cohort[cohort >= real_clients] - real_clients
@@ -36,6 +40,7 @@ class AuditedRound(Round):
         return self.client_side.summation.add(total, self._planted(index, sampled, broadcast))
 
     def release(self, total: PartialSum) -> Tensors:
+        """Returns the noised mean, and shows it to an auditor who sees no messages."""
         return super().release(total) if self.sees_messages else self._observe(total, None)
 
     def _observe(self, total: PartialSum, only: int | None) -> Tensors:
@@ -64,10 +69,12 @@ class AuditedRound(Round):
             vectors: tf.Tensor, keys: tf.Tensor, for_aggregator: list[tf.Tensor]
         ) -> PartialSum:
             ones = tf.ones(tf.shape(vectors)[:1])
-            canaries, no_losses = Participants(ones, None, keys, None), math.nan * ones
+            canaries = Participants(ones, None, keys, None)
+            no_losses = math.nan * ones
             encoded = self._layout.split(vectors)
             return self.client_side.clip_and_sum(encoded, canaries, no_losses, for_aggregator)[0]
 
         for_aggregator = list(map(tf.TensorSpec.from_tensor, self.server.aggregation.broadcast()))
-        vectors, keys = tf.TensorSpec([None, self._layout.size]), tf.TensorSpec([None, 2], tf.int64)
+        vectors = tf.TensorSpec([None, self._layout.size])
+        keys = tf.TensorSpec([None, 2], tf.int64)
         return FlatFunction(None, clip_and_sum, [vectors, keys, for_aggregator])

@@ -65,7 +65,8 @@ def fit_once(
     """
     path, classifier = run.path / _FILE, simulation.classifier
     assert simulation.spec.closed_form
-    (width,), steps = classifier.feature_shape, simulation.spec.closed_form.refinement_steps
+    (width,) = classifier.feature_shape
+    steps = simulation.spec.closed_form.refinement_steps
     if not any((run.path / name).exists() for name in (_FILE, *_WRITTEN_LATER)):
         means = _MeansOverUsers(simulation, plan, secret, canaries)
         arrays = fit_head(means, width, classifier.multi_label, steps)
@@ -82,7 +83,7 @@ def fit_once(
 
 
 class _MeansOverUsers:
-    """`PrivateMeans`."""
+    """The `PrivateMeans` in which each user's statistic is clipped as one record."""
 
     def __init__(
         self,
@@ -92,15 +93,20 @@ class _MeansOverUsers:
         canaries: Canaries | None,
     ) -> None:
         assert simulation.spec.closed_form
-        self._simulation, self._spec, self._plan = simulation, simulation.spec.closed_form, plan
+        self._simulation = simulation
+        self._spec = simulation.spec.closed_form
+        self._plan = plan
         self._secret, self._canaries = secret, canaries
         self._features = simulation.task.features(simulation.federation.train)
         self._numbers = itertools.count()
 
     def of_rows(self, rows: Rows, clip: float) -> Noisy:
+        """Returns the noised mean, over users, of the mean of each user's rows."""
         return self._mean(lambda x, y: rows(x, y).mean(0), clip)
 
     def of_products(self, factors: Factors, balance: Balance | None = None) -> Noisy:
+        """Returns the noised mean, over users, of each user's product scaled to unit norm."""
+
         def product(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
             left, right = factors(features, labels)
             return unit(left.T @ (right * balance(labels) if balance else right))
@@ -110,10 +116,13 @@ class _MeansOverUsers:
     def _mean(
         self, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray], clip: float
     ) -> Noisy:
-        number, users = next(self._numbers), self._simulation.federation.clients.positions
+        number = next(self._numbers)
+        users = self._simulation.federation.clients.positions
         noise = self._plan.full_batch_noise[number] if self._plan else 0.0
-        like, canaries = statistic(*self._data(users[0])), self._canaries
-        size, at_once = like.size, max(1, _NUMBERS_AT_ONCE // like.size)
+        like = statistic(*self._data(users[0]))
+        canaries = self._canaries
+        size = like.size
+        at_once = max(1, _NUMBERS_AT_ONCE // like.size)
         count = len(self._spec.shares)
 
         def records() -> Iterator[list[np.ndarray]]:
@@ -133,8 +142,6 @@ class _MeansOverUsers:
 
     def _data(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         positions = positions[: self._spec.max_examples]
-        labels, classes = (
-            self._features.split.labels[positions],
-            self._simulation.classifier.num_classes,
-        )
+        labels = self._features.split.labels[positions]
+        classes = self._simulation.classifier.num_classes
         return unit(self._features.read(positions), axis=1), label_rows(labels, classes)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from filmfed.backend import tf
 from filmfed.errors import InputError
-from filmfed.fl.clients.local_training import LocalTraining
+from filmfed.fl.clients.local_training import LocalState, LocalTraining, Participants
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.clients.sgd import Sgd
-from filmfed.fl.engine.program import LocalState, Participants, local_weights
+from filmfed.fl.engine.program import local_weights
 from filmfed.fl.tff_bridge.aggregation import create_process, next_of
 from filmfed.fl.tff_bridge.optimizer import build_server_optimizer, descend, ordered_specs
 from filmfed.fl.tff_bridge.private_mean import private_mean_factory
@@ -35,6 +35,8 @@ _ONLY_IN_TRAIN = (
 
 
 class ServerState(NamedTuple):
+    """The state of the learning process: the weights, and TFF's states of two parts."""
+
     weights: Any
     optimizer: Any
     aggregator: Any
@@ -49,7 +51,7 @@ def build_learning_process(
     aggregator: Any = None,
     server_optimizer: Any = None,
 ) -> Any:
-    """The process that `train` runs, for your own loop, one client at a time.
+    """Returns the process that `train` runs, for your own loop, one client at a time.
 
     You draw the cohorts, so the guarantee holds only if you draw them as the config's sampler
     does. With noise, `next` refuses to go past the config's rounds.
@@ -73,9 +75,10 @@ def build_learning_process(
     spec: FederatedSpec = request.spec
     if spec.model.backbone.model_type == HUB or spec.closed_form or request.is_automatic:
         raise InputError("A hub model, auto and the closed-form head run only through `train`.")
-    for name in filter(config.is_given, _ONLY_IN_TRAIN):
-        raise InputError(f"--{name} runs only through `train`.")
-    rounds, backbone = spec.rounds, load_backbone(spec.model.backbone, seed=spec.seed)
+    if given := [name for name in _ONLY_IN_TRAIN if config.is_given(name)]:
+        raise InputError(f"--{given[0]} runs only through `train`.")
+    rounds = spec.rounds
+    backbone = load_backbone(spec.model.backbone, seed=spec.seed)
     classifier = Classifier(
         extractor=backbone,
         adaptation=spec.model.adaptation,
@@ -152,17 +155,16 @@ def build_learning_process(
 def _train_alone(
     classifier: Classifier, training: LocalTraining, start: Any, batches: tf.data.Dataset
 ) -> tuple[Any, tf.Tensor, tf.Tensor]:
-    """One client's update, its examples, and their summed loss."""
+    """Returns one client's update, its number of examples, and their summed loss."""
 
     def step(so_far: Any, pair: tuple[tf.Tensor, tf.Tensor]) -> Any:
-        (state, seen, loss), count = so_far, tf.shape(pair[1])[0]
+        state, seen, loss = so_far
+        count = tf.shape(pair[1])[0]
         batch = Batch(*pair, tf.zeros([count], tf.int32), tf.range(count)[None])
         gradients = classifier.gradients(local_weights(start, state), batch)
         examples = tf.cast(count, tf.float32)[None]
-        broadcast, client = (
-            Broadcast(start, {}, 0.0, []),
-            Participants(examples, None, None, tf.zeros([1, 0])),
-        )
+        broadcast = Broadcast(start, {}, 0.0, [])
+        client = Participants(examples, None, None, tf.zeros([1, 0]))
         after = training.step(broadcast, state, client, gradients, examples)
         after = tf.nest.map_structure(lambda x, like: tf.reshape(x, like.shape), after, state)
         return after, seen + examples[0], loss + tf.reduce_sum(gradients.loss)

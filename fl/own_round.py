@@ -1,15 +1,16 @@
 """Rounds with a user's own function in place of the mean, or of the sampler. They have no ε."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from filmfed.backend import tf
+from filmfed.devices.placement import HOST
 from filmfed.errors import InputError
+from filmfed.fl.clients.local_training import LocalState, Participants
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.engine.partial_sums import PartialSum
-from filmfed.fl.engine.program import LocalState, Participants
 from filmfed.fl.round import ClientSide, Round
 from filmfed.models.gradients import Tensors
 from filmfed.privacy.samplers import Sampler
@@ -26,9 +27,11 @@ class ChosenCohorts(Sampler):
         """Returns the sorted indices of the clients that the function names."""
         chosen = self.choose(step, list(self.ids), rng)
         index_of = {name: index for index, name in enumerate(self.ids)}
-        if not isinstance(chosen, list | tuple | set | np.ndarray):
+        if isinstance(chosen, np.ndarray):
+            chosen = chosen.tolist()
+        if not isinstance(chosen, Collection) or isinstance(chosen, str):
             raise InputError(f"The sampler must return a list of clients' ids, not {chosen!r}.")
-        if unknown := [name for name in chosen if name not in index_of]:
+        if unknown := [x for x in chosen if not isinstance(x, str) or x not in index_of]:
             raise InputError(
                 f"The sampler returned {unknown[0]!r}, which is not a training client's id. Those "
                 f"are strings, such as {self.ids[0]!r}."
@@ -37,16 +40,19 @@ class ChosenCohorts(Sampler):
 
 
 class ReportingClientSide(ClientSide):
-    """Hands back each client's whole message, behind what the client keeps."""
+    """The clients' half of a round, which also returns each client's encoded message."""
 
     def contribute(
         self, broadcast: Broadcast, state: LocalState, clients: Participants, losses: tf.Tensor
     ) -> tuple[PartialSum, tf.Tensor]:
         """Returns the clients' sum, and [clients, kept numbers + numbers of a message]."""
-        total, kept = super().contribute(broadcast, state, clients, losses)
         message = self.training.finish(broadcast, state, clients)
         encoded = self.encoding.encode(message, clients.keys, broadcast.round_index)
-        return total, tf.concat([kept, self.encoding.encoded.join_rows(encoded)], 1)
+        total, scales = self.clip_and_sum(encoded, clients, losses, broadcast.for_aggregator)
+        kept = self.training.next_kept(broadcast, state, clients, message, scales)
+        # A message whose norm is not finite counts as zero, as under every other aggregator.
+        rows = tf.math.multiply_no_nan(self.encoding.encoded.join_rows(encoded), scales[:, None])
+        return total, tf.concat([kept, rows], 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -62,21 +68,25 @@ class FunctionRound(Round):
     def train(self, index: int, cohort: np.ndarray, broadcast: Broadcast) -> PartialSum:
         """Returns a sum that holds the function's result. An empty cohort gives zeros."""
         total, rows = self.trainer.train(index, cohort, broadcast, self.client_states.read(cohort))
-        layout, kept_size = self.server.encoding.encoded, self.server.training.kept.size
+        layout = self.server.encoding.encoded
+        kept_size = self.server.training.kept.size
         if kept_size:
             self.client_states.write({c: row[:kept_size] for c, row in rows.items()}, index + 1)
         if not rows:
             return total
         updates = np.stack([rows[client][kept_size:] for client in cohort.tolist()])
-        updates[~np.isfinite(updates).all(1)] = 0  # As under every other aggregator.
-        result = np.asarray(self.aggregate(updates), np.float32)
-        if result.shape != (layout.size,) or not np.isfinite(result).all():
+        result = np.asarray(self.aggregate(updates))
+        if result.dtype.kind not in "fiu" or result.shape != (layout.size,):
             raise InputError(
                 f"The aggregator must turn updates of shape {updates.shape} into {layout.size} "
-                f"finite numbers. It returned an array of shape {result.shape}."
+                f"numbers. It returned an array of {result.dtype} with shape {result.shape}."
             )
-        return total._replace(sums=layout.split(tf.constant(result)))
+        update = result.astype(np.float32)
+        if not np.isfinite(update).all():
+            raise InputError(f"The aggregator's result in round {index + 1} is not finite.")
+        return total._replace(sums=layout.split_array(update))
 
     def release(self, total: PartialSum) -> Tensors:
         """Returns the function's result as it is."""
-        return total.sums
+        with tf.device(HOST):
+            return tf.nest.map_structure(tf.identity, total.sums)

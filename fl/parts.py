@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from filmfed.errors import InputError
+from filmfed.fl.held_out import Evaluator, Metric
 from filmfed.models.parts import ModelParts
 from filmfed.privacy.mechanisms.mechanism import Mechanism
 from filmfed.settings import Settings
@@ -21,18 +22,13 @@ from filmfed.training.fingerprints import fingerprint
 if TYPE_CHECKING:
     from filmfed.fl.clients.rule import ClientRule
     from filmfed.fl.codecs.codec import Codec
-    from filmfed.fl.evaluation.held_out import Evaluator
 
-Metric = Callable[[np.ndarray, np.ndarray], float]
 _BASES = {
     "mechanism": "filmfed.privacy:Mechanism",
     "client_rule": "filmfed.fl:ClientRule",
     "codec": "filmfed.fl:Codec",
 }
-_OF_ROUNDS = (
-    *("mechanism", "client_rule", "codec", "callback", "loss"),
-    *("aggregator", "server_optimizer", "sampler"),
-)
+_OF_ROUNDS = (*_BASES, "callback", "loss", "aggregator", "server_optimizer", "sampler")
 _FLAGS = {"mechanism": "mechanism", "client_rule": "client_rule", "codec": "compression"}
 
 
@@ -54,13 +50,13 @@ class Progress:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Parts:
-    """`train` describes each."""
+    """The user's own objects, each None unless it is given. `train` describes them."""
 
     model: ModelParts = dataclasses.field(default_factory=ModelParts)
     mechanism: Mechanism | None = None
     client_rule: "ClientRule | None" = None
     codec: "Codec | None" = None
-    evaluator: "Evaluator | None" = None
+    evaluator: Evaluator | None = None
     metrics: Mapping[str, Metric] | None = None
     callback: Callable[[Progress], bool | None] | None = None
     aggregator: Any = None
@@ -69,7 +65,7 @@ class Parts:
 
     @classmethod
     def of(cls, **parts: Any) -> "Parts":
-        """From the keyword arguments of `train`."""
+        """Returns the parts that these keyword arguments of `train` give."""
         names = [field.name for field in dataclasses.fields(ModelParts)]
         model = ModelParts(**{name: parts.pop(name, None) for name in names})
         return cls(model=model, **parts)
@@ -93,6 +89,18 @@ class Parts:
         for name, function in functions.items():
             if function is not None and not callable(function):
                 raise InputError(f"`{name}` must be a function, not {function!r}.")
+        is_usable = self.aggregator_function or hasattr(self.aggregator, "create")
+        if self.aggregator is not None and (not is_usable or isinstance(self.aggregator, type)):
+            raise InputError(
+                "`aggregator` must be a function of the cohort's updates, or an instance of a TFF "
+                f"aggregation factory, not {self.aggregator!r}."
+            )
+
+    @property
+    def aggregator_function(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """The aggregator, if it is a plain function. A TFF factory is not one, even if callable."""
+        is_function = callable(self.aggregator) and not hasattr(self.aggregator, "create")
+        return self.aggregator if is_function else None
 
     def request(self, command: str, config: Settings) -> Request:
         """Returns the request of a config with these parts. It refuses any that contradict it."""
@@ -100,7 +108,7 @@ class Parts:
         for name, flag in _FLAGS.items():
             if getattr(self, name) is not None and config.is_given(flag):
                 raise InputError(f"Give your own {name} or --{flag}, not both.")
-        has_fixed_clip = self.mechanism and not self.mechanism.allows_adaptive_clip
+        has_fixed_clip = self.mechanism is not None and not self.mechanism.allows_adaptive_clip
         if has_fixed_clip and config.value_of("target_unclipped_quantile"):
             raise InputError(
                 "Your own mechanism has a fixed clip: use --target_unclipped_quantile=0."
@@ -115,7 +123,7 @@ class Parts:
                     f"filmfed cannot account for your own {name}: set epsilon=math.inf. "
                     "For an ε, write it as a `privacy.Mechanism`."
                 )
-        if spec.audit and (self.sampler or callable(self.aggregator)):
+        if spec.audit and (self.sampler or self.aggregator_function):
             raise InputError("An audit's canaries cannot pass through a function of your own.")
         if self.mechanism and not spec.privacy:
             raise InputError("Your own mechanism needs a finite epsilon, or a noise_multiplier.")

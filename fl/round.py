@@ -9,13 +9,13 @@ import dataclasses
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.fl.clients.local_training import LocalTraining
+from filmfed.fl.clients.local_training import LocalState, LocalTraining, Participants
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.codecs.encoding import Encoding
 from filmfed.fl.engine.client_states import ClientStates
 from filmfed.fl.engine.clipping import clipping_of
 from filmfed.fl.engine.partial_sums import PartialSum, Summation
-from filmfed.fl.engine.program import CohortTrainer, LocalState, Participants
+from filmfed.fl.engine.program import CohortTrainer
 from filmfed.fl.server import Server
 from filmfed.models.gradients import Tensors
 from filmfed.privacy.samplers import Sampler
@@ -25,6 +25,8 @@ from filmfed.training.loop import Row
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Round:
+    """The server's half of a round. `dropout` is the chance that a sampled client fails."""
+
     sampler: Sampler
     dropout: float
     secret: Secret
@@ -33,6 +35,7 @@ class Round:
     server: Server
 
     def step(self, index: int) -> Row:
+        """Runs the round after `index` finished ones, and returns its row of metrics."""
         rng = self.secret.generator("cohort", index)
         sampled = self.sampler.sample(rng, index)
         cohort = sampled[rng.random(len(sampled)) >= self.dropout]
@@ -42,24 +45,25 @@ class Round:
 
         total = self.train(index, cohort, broadcast)
         mean = self.release(total)
-        expected = self.sampler.size * (1 - self.dropout) or len(cohort)
+        # A user's own sampler has no expected size.
+        expected = self.sampler.size * (1 - self.dropout) if self.sampler.size else len(cohort)
         self.server.step(mean, broadcast, expected / self.sampler.population)
         return self.server.metrics(broadcast, len(sampled), len(cohort), total.client_totals)
 
     def train(self, index: int, cohort: np.ndarray, broadcast: Broadcast) -> PartialSum:
-        """Clients' states change only once all have trained, so a retry is safe."""
+        """Returns the cohort's clipped sum. States change last, so a retry is safe."""
         total, kept = self.trainer.train(index, cohort, broadcast, self.client_states.read(cohort))
         self.client_states.write(kept, index + 1)
         return total
 
     def release(self, total: PartialSum) -> Tensors:
-        """Adds the noise, once. All that follows is post-processing."""
+        """Returns the mean, with its noise added once. All that follows is post-processing."""
         return self.server.aggregation.release(total)
 
 
 @dataclasses.dataclass(frozen=True)
 class ClientSide:
-    """A `ClientProgram`. The engine takes `training`'s local steps, and then calls `contribute`."""
+    """The clients' half. The engine takes `training`'s steps, and then calls `contribute`."""
 
     training: LocalTraining
     encoding: Encoding
@@ -68,6 +72,7 @@ class ClientSide:
     def contribute(
         self, broadcast: Broadcast, state: LocalState, clients: Participants, losses: tf.Tensor
     ) -> tuple[PartialSum, tf.Tensor]:
+        """Returns the finished clients' sum, and what they keep, as [clients, numbers]."""
         message = self.training.finish(broadcast, state, clients)
         encoded = self.encoding.encode(message, clients.keys, broadcast.round_index)
         total, scales = self.clip_and_sum(encoded, clients, losses, broadcast.for_aggregator)
@@ -80,15 +85,13 @@ class ClientSide:
         losses: tf.Tensor,
         for_aggregator: list[tf.Tensor],
     ) -> tuple[PartialSum, tf.Tensor]:
-        clipping = clipping_of(
-            encoded, clients.examples, losses, self.summation.clip(for_aggregator)
-        )
-        sums = self.summation.sums(
-            encoded, clipping, clients.examples, clients.keys, for_aggregator
-        )
+        """Returns the sum of the clipped messages, and each client's clipping factor."""
+        examples = clients.examples
+        clipping = clipping_of(encoded, examples, losses, self.summation.clip(for_aggregator))
+        sums = self.summation.sums(encoded, clipping, examples, clients.keys, for_aggregator)
         return PartialSum(sums, clipping.client_totals), clipping.scales
 
     @property
     def compiles(self) -> bool:
-        """Not with a codec: under XLA it would draw other numbers than the server does."""
+        """Whether XLA may compile it. Under XLA, a codec's random numbers are not the server's."""
         return self.summation.compiles and self.encoding.codec is None

@@ -57,9 +57,14 @@ class FederatedTraining(Searchable):
         self, simulation: Simulation, data: DataFacts, resolved: Mapping[str, Any]
     ) -> None:
         spec, federation = simulation.spec, simulation.federation
-        self._simulation, self._spec, self._resolved = simulation, spec, resolved
-        self.task, self.data, self.steps = simulation.task, data, spec.total_rounds
-        self.splits, self.population = federation.splits, len(federation.clients)
+        self._simulation = simulation
+        self._spec = spec
+        self._resolved = resolved
+        self.task = simulation.task
+        self.data = data
+        self.steps = spec.total_rounds
+        self.splits = federation.splits
+        self.population = len(federation.clients)
         self._canaries = Canaries(spec.audit, spec.seed) if spec.audit else None
         self._draw = Draw.NONE
         if spec.clients.num_clients and not federation.synthetic:
@@ -94,8 +99,14 @@ class FederatedTraining(Searchable):
                 check_mechanism(parts.mechanism, self.population, cohort, size)
         # A search scales the noise of one trial, and stores that.
         resolved = {} if self._spec.search else self._resolved
-        options: Any = {"mechanism": parts.mechanism, "resolved": resolved, "draw": self._draw}
-        return federated_plan(self._spec, self.population, size, **options)
+        return federated_plan(
+            self._spec,
+            self.population,
+            size,
+            mechanism=parts.mechanism,
+            resolved=resolved,
+            draw=self._draw,
+        )
 
     @property
     def plan(self) -> Plan | None:
@@ -121,7 +132,8 @@ class FederatedTraining(Searchable):
         self._server = server
 
         def annotate(done: int) -> Row:
-            row, interval = epsilon_after(done), self._spec.scoring.interval
+            row = epsilon_after(done)
+            interval = self._spec.scoring.interval
             if done == self.steps or (interval and done % interval == 0):
                 row |= scoring.row(server.optimizer.weights)
             return row
@@ -155,8 +167,8 @@ class FederatedTraining(Searchable):
         secret: Secret,
         states: ClientStates,
     ) -> Iterator[Round]:
-        aggregator = simulation.parts.aggregator
-        kind = ReportingClientSide if callable(aggregator) else ClientSide
+        aggregator = simulation.parts.aggregator_function
+        kind = ReportingClientSide if aggregator else ClientSide
         client_side = kind(simulation.training, server.encoding, server.aggregation.summation)
         with contextlib.closing(states), cohort_trainer(simulation, client_side) as trainer:
             parts: dict[str, Any] = {
@@ -167,27 +179,28 @@ class FederatedTraining(Searchable):
                 "client_states": states,
                 "server": server,
             }
-            if callable(aggregator):
+            if aggregator:
                 yield FunctionRound(**parts, aggregate=aggregator)
             elif self._canaries:
                 yield AuditedRound(
                     **parts,
                     client_side=client_side,
                     canaries=self._canaries,
-                    sees_messages=bool(self.plan and self.plan.mechanism.exposes_messages),
+                    sees_messages=self.plan is not None and self.plan.mechanism.exposes_messages,
                 )
             else:
                 yield Round(**parts)
 
     def _ask_callback(self, rows: list[Row]) -> bool:
-        callback, server = self._simulation.parts.callback, self._server
+        callback = self._simulation.parts.callback
+        server = self._server
         assert callback and server
         hidden = set(_UNNOISED if self.plan else ())
         if self._spec.is_private and "validation" in self.data.held_out and not self.data.is_public:
             hidden |= {name for row in rows for name in row if name.startswith("validation_")}
         history = [{name: x for name, x in row.items() if name not in hidden} for row in rows]
         answer = callback(Progress(len(rows), history, server.weights()))
-        # A logger's `write` returns a count, which is no wish to stop.
+        # A logger's `write` returns a count, which must not stop the run.
         return isinstance(answer, bool | np.bool_) and bool(answer)
 
     def guarantee(self, segments: Sequence[int]) -> Guarantee | None:
@@ -207,7 +220,9 @@ class FederatedTraining(Searchable):
 
     def with_public_facts(self, guarantee: Guarantee) -> Guarantee:
         """Returns the guarantee with what it assumes of the clients and of the user's parts."""
-        spec, notes, draws = self._spec, [], []
+        spec = self._spec
+        notes = []
+        draws = []
         if self._simulation.parts.mechanism:
             notes.append("The mechanism is your own: ε is true only if its event is.")
         if self.steps and spec.rounds.mechanism.client_dropout:
@@ -263,9 +278,11 @@ def _client_states(run: RunFolder, simulation: Simulation) -> tuple[ClientStates
     """Returns the store of what clients keep, and whether a finished run has deleted that."""
     if not simulation.training.kept.size:
         return ClientStates(None, 0), False
-    checkpoint, path = run.restore(), run.checkpoints.client_states
+    checkpoint = run.restore()
+    path = run.checkpoints.client_states
     done = checkpoint.step if checkpoint else 0
-    if starts_anew := bool(done and run.result()):
+    starts_anew = done > 0 and bool(run.result())
+    if starts_anew:
         log.info("Clients' kept states, and the server's share of them, start from zero.")
         path.unlink(missing_ok=True)
         path.touch(mode=0o600)
@@ -289,7 +306,8 @@ class _Resumable:
         return arrays | (self.canaries.state() if self.canaries else {}), secrets
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        arrays, server = checkpoint.arrays | checkpoint.secrets, self.rounds.server
+        arrays = checkpoint.arrays | checkpoint.secrets
+        server = self.rounds.server
         if self.canaries:
             self.canaries.restore(arrays, server.encoding.encoded.size)
             arrays = {name: x for name, x in arrays.items() if name not in self.canaries.state()}

@@ -22,14 +22,14 @@ from filmfed.training.loop import Row
 
 @dataclasses.dataclass(kw_only=True)
 class Server:
-    """It runs on the host, where the noise is drawn.
+    """The model and the state that advances it. It runs on the host, where noise is drawn.
 
     Attributes:
       aggregation: Turns a sum into the released mean.
       optimizer: Holds the weights.
       training: Has the client rule, whose `shared` slots the server keeps.
-      encoding: Of clients' messages.
-      bytes_up: Of one client's message, if that is known.
+      encoding: How clients' messages are encoded.
+      bytes_up: The size of one client's message, if that is known.
     """
 
     aggregation: Aggregation
@@ -45,14 +45,17 @@ class Server:
 
     @property
     def bytes_down(self) -> int:
+        """The bytes that each sampled client receives in a round."""
         return 4 * (self.optimizer.size + self.training.shared.size)
 
     def broadcast(self, round_index: int) -> Broadcast:
+        """Returns what clients receive in the round after `round_index` finished ones."""
         with tf.device(HOST):
             number = tf.constant(round_index, tf.float32)
         return Broadcast(self.optimizer.weights, self.shared, number, self.aggregation.broadcast())
 
     def abandons(self, clients: int) -> bool:
+        """Returns whether the mechanism gives up a round in which so many clients answer."""
         return self.aggregation.abandons(clients)
 
     def weights(self) -> Weights:
@@ -60,7 +63,7 @@ class Server:
         return {name: value.numpy() for name, value in self.optimizer.weights.items()}
 
     def step(self, mean: Tensors, broadcast: Broadcast, share: float) -> None:
-        """Updates the model by a released mean, of a cohort that is about `share` of all clients."""
+        """Updates the model by the released mean of a cohort of about `share` of all clients."""
         with tf.device(HOST):
             released = self.encoding.decode(mean, broadcast.round_index)
             self.shared = self.training.rule.next_shared(self.shared, released, share)
@@ -69,23 +72,25 @@ class Server:
     def metrics(
         self, broadcast: Broadcast, sampled: int, answered: int, client_totals: ClientTotals | None
     ) -> Row:
-        """A round's row. It has no client_totals if it was abandoned."""
+        """Returns a round's row of metrics. `client_totals` is None if it was abandoned."""
         clip = self.aggregation.summation.clip(broadcast.for_aggregator)
-        examples = float(client_totals.examples) if client_totals else 0
-        return {
+        row: Row = {
             "clients": answered,
-            "non_finite_clients": int(client_totals.non_finite) if client_totals else 0,
-            "train_loss": float(client_totals.loss) / examples
-            if client_totals and examples
-            else None,
+            "non_finite_clients": 0,
+            "train_loss": None,
             "clip": None if clip is None else float(clip),
             "bytes_up": None if self.bytes_up is None else answered * self.bytes_up,
             "bytes_down": sampled * self.bytes_down,
-            **({} if client_totals else {"abandoned": True}),
         }
+        if client_totals is None:
+            return row | {"abandoned": True}
+        row["non_finite_clients"] = int(client_totals.non_finite)
+        if examples := float(client_totals.examples):
+            row["train_loss"] = float(client_totals.loss) / examples
+        return row
 
     def state(self) -> tuple[Arrays, Arrays]:
-        """The arrays of a checkpoint, and its secrets."""
+        """Returns the arrays of a checkpoint, and apart from them those that reveal noise."""
         arrays = self.optimizer.state()
         for slot, tensors in self.shared.items():
             arrays |= {f"shared/{slot}/{name}": np.asarray(x) for name, x in tensors.items()}
@@ -94,6 +99,7 @@ class Server:
         return arrays | self.aggregation.state(), {}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Loads both kinds of arrays that `state` returns, and refuses any unknown one."""
         known, secrets = self.state()
         if unknown := set(arrays) - {*known, *secrets}:
             raise InputError(

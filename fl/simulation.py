@@ -68,13 +68,13 @@ class Simulation:
 
     @functools.cached_property
     def placement(self) -> Placement:
-        """Where clients train."""
+        """The devices on which clients train, and whether XLA compiles their steps."""
         if self.parts.client_rule:
             return placement_for(self.training, self.task.placement)
         return self.task.placement
 
     def encoding(self, *, is_fixed: bool = False) -> Encoding:
-        """Returns the codec, on the rule's messages. If fixed, it is the same in every round."""
+        """Returns the codec for the rule's messages. If fixed, it is alike in every round."""
         codec = self.parts.codec_for(self.spec.rounds.codec)
         return Encoding(codec, self.training.message, self.spec.seed, is_fixed=is_fixed)
 
@@ -90,11 +90,13 @@ def server_of(simulation: Simulation, plan: Plan | None, weights: Weights, noise
     """
     rounds, parts = simulation.spec.rounds, simulation.parts
     # Noise can cancel over rounds only if it lies in the same coordinates in each.
-    encoding = simulation.encoding(is_fixed=bool(plan and plan.mechanism.initial_state(1)))
+    is_correlated = plan is not None and bool(plan.mechanism.initial_state(1))
+    encoding = simulation.encoding(is_fixed=is_correlated)
     aggregation: Aggregation
     bytes_up: int | None = encoding.bytes_up
-    if parts.aggregator is not None and not callable(parts.aggregator):
-        aggregation, bytes_up = UsersAggregation(parts.aggregator, encoding.encoded), None
+    if parts.aggregator is not None and not parts.aggregator_function:
+        aggregation = UsersAggregation(parts.aggregator, encoding.encoded)
+        bytes_up = None
     elif plan:
         aggregation = PrivateMean(rounds, plan, encoding.encoded, noise)
         bytes_up = plan.mechanism.bytes_up(encoding.encoded.size, encoding.bytes_up)
@@ -135,21 +137,28 @@ def local_trainer(
       split: The examples.
       clients: Who owns which of them.
     """
-    task, placement, spec = simulation.task, simulation.placement, simulation.spec
-    shared = Schedule(clients, client), task.inputs(split, training=True), program
-    batch_size = task.execution.physical_batch_size
-    if not placement.xla:
-        return GroupTrainer(simulation.classifier, placement, *shared, batch_size)
-    cohort = spec.rounds.clients_per_round if spec.total_rounds else 0
-    return TableTrainer(
-        simulation.classifier, placement, *shared, batch_size, cohort or len(clients)
+    task, spec = simulation.task, simulation.spec
+    arguments = (
+        simulation.classifier,
+        simulation.placement,
+        Schedule(clients, client),
+        task.inputs(split, training=True),
+        program,
+        task.execution.physical_batch_size,
     )
+    if not simulation.placement.xla:
+        return GroupTrainer(*arguments)
+    if spec.total_rounds and spec.rounds.clients_per_round:
+        return TableTrainer(*arguments, cohort_size=spec.rounds.clients_per_round)
+    return TableTrainer(*arguments, cohort_size=len(clients))
 
 
 @contextlib.contextmanager
 def cohort_trainer(simulation: Simulation, program: ClientSide) -> Iterator[CohortTrainer]:
     """Yields the trainer of the run's cohorts, which is on workers if the run has any."""
-    spec, task, parts = simulation.spec, simulation.task, simulation.parts
+    spec = simulation.spec
+    task = simulation.task
+    parts = simulation.parts
     if not task.execution.workers.uses_ray:
         yield _trainer_of_rounds(simulation, program)
         return
@@ -170,7 +179,8 @@ def cohort_trainer(simulation: Simulation, program: ClientSide) -> Iterator[Coho
 
 
 def _trainer_of_rounds(simulation: Simulation, program: ClientProgram) -> CohortTrainer:
-    federation, client = simulation.federation, simulation.spec.rounds.client
+    federation = simulation.federation
+    client = simulation.spec.rounds.client
     return local_trainer(simulation, program, client, federation.train, federation.clients)
 
 

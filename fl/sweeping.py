@@ -31,10 +31,20 @@ _SMALL_SET_SERVER_RATES = (0.05, 0.1, 0.5)
 _PRIVATE_RATE_DIVISORS = (2, 10, 50, 100)
 _SMALL_SET_QUANTILES = (0.1, 0.5, 0.8)
 _FREE_OF_COST = (
-    *("server_learning_rate", "server_learning_rate_decay", "server_momentum"),
-    *("client_learning_rate", "client_learning_rate_decay", "client_momentum", "client_clipnorm"),
-    *("client_epochs_per_round", "client_batch_size", "max_elements_per_client"),
-    *("proximal_strength", "l2_norm_clip", "target_unclipped_quantile", "clip_learning_rate"),
+    "server_learning_rate",
+    "server_learning_rate_decay",
+    "server_momentum",
+    "client_learning_rate",
+    "client_learning_rate_decay",
+    "client_momentum",
+    "client_clipnorm",
+    "client_epochs_per_round",
+    "client_batch_size",
+    "max_elements_per_client",
+    "proximal_strength",
+    "l2_norm_clip",
+    "target_unclipped_quantile",
+    "clip_learning_rate",
 )
 
 
@@ -66,7 +76,8 @@ def sweep(config: FederatedSweepConfig, dataset: Dataset | None = None, **parts:
                 "Hold some clients out with --validation_clients."
             )
     with open_run(request, dataset, own.fingerprints) as (folder, request):
-        train, modules = functools.partial(run_with, own, dataset), own_modules(own.named())
+        train = functools.partial(run_with, own, dataset)
+        modules = own_modules(own.named())
         with grid_runner(folder, request, train, modules) as run_points:
             if config.grid:
                 runs = candidates = run_points(request.points)
@@ -133,7 +144,10 @@ def _papers_grid(
     like_flair: bool,
     run_points: Callable[[Sequence[Point]], list[Run]],
 ) -> tuple[list[Run], list[Run]]:
-    """Both rates without privacy; then, with it, lower server rates. Returns all, and the last."""
+    """Tunes both rates without privacy, and then lower server rates with it.
+
+    Returns all the runs, and those of the last stage.
+    """
     first = run_points([{"epsilon": math.inf} | point for point in _rates(like_flair)])
     best = best_point(first)
     if best is None or not spec.privacy:
@@ -157,9 +171,10 @@ def _papers_grid(
 
 
 def best_point(runs: Sequence[Run]) -> Run | None:
-    """By mean validation score over seeds, among points whose seeds all finished.
+    """Returns the settings and mean scores of the point that is best on validation data.
 
-    Private held-out users choose through their noised scores, so the choice costs no further ε.
+    Only points whose seeds all finished count, and the result is None if there is none. Private
+    held-out users choose through their noised scores, so the choice costs no further ε.
     """
     by_point: dict[tuple[Any, ...], list[Run]] = {}
     for run in runs:

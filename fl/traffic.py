@@ -14,7 +14,7 @@ BYTES_A_NUMBER = 4
 
 
 class Traffic(NamedTuple):
-    """One client's bytes."""
+    """The bytes that one client sends (`up`) and receives (`down`)."""
 
     up: int
     down: int
@@ -25,7 +25,8 @@ def closed_form_traffic(features: int, classes: int, refinement_steps: int) -> T
 
     Up go the statistics. Down come the centre, the whitening, and each head that is to be refined.
     """
-    whitening, kernel = features + features * features, features * classes
+    whitening = features + features * features
+    kernel = features * classes
     up, down = whitening + classes + kernel, whitening
     if refinement_steps:
         up += refinement_steps * kernel + len(CALIBRATION_SCALES)
@@ -35,7 +36,8 @@ def closed_form_traffic(features: int, classes: int, refinement_steps: int) -> T
 
 def head_traffic(simulation: "Simulation") -> Traffic:
     """Returns what one user exchanges for a run's closed-form head, or zeros if it has none."""
-    head, classifier = simulation.spec.closed_form, simulation.classifier
+    head = simulation.spec.closed_form
+    classifier = simulation.classifier
     if not head:
         return Traffic(0, 0)
     features = math.prod(classifier.feature_shape)
@@ -65,12 +67,15 @@ def recorded_communication(
 
     The bytes that go up are None under a TFF aggregator of the user's own, which may encode them.
     """
-    classifier, extractor, frozen = simulation.classifier, simulation.task.extractor, None
+    classifier = simulation.classifier
+    extractor = simulation.task.extractor
+    frozen = None
     if extractor and extractor.frozen:
         trained = classifier.adapted.initial
         frozen = sum(x.size for name, x in extractor.frozen.items() if name not in trained)
     parameters = sum(x.size for x in classifier.initial_weights().values())
-    head, users = head_traffic(simulation), len(simulation.federation.clients)
+    head = head_traffic(simulation)
+    users = len(simulation.federation.clients)
     cost = per_client(parameters, frozen, head)
     if server:
         cost |= {"bytes_up_per_client": server.bytes_up, "bytes_down_per_client": server.bytes_down}

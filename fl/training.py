@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from filmfed.console import log
-from filmfed.fl.parts import Metric, Parts, Progress
+from filmfed.fl.held_out import Evaluator, Metric
+from filmfed.fl.parts import Parts, Progress
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.inspection import summary
 from filmfed.imagesets.loading import check_for_run, given_or_loaded
@@ -30,7 +31,6 @@ from filmfed.training.opening import open_run
 if TYPE_CHECKING:
     from filmfed.fl.clients.rule import ClientRule
     from filmfed.fl.codecs.codec import Codec
-    from filmfed.fl.evaluation.held_out import Evaluator
     from filmfed.fl.simulation import Simulation
     from filmfed.models.adaptation import Adaptation
 
@@ -46,7 +46,7 @@ def train(
     backbone: Any = None,
     adaptation: "Adaptation | None" = None,
     loss: Callable[[Any, Any], Any] | None = None,
-    evaluator: "Evaluator | None" = None,
+    evaluator: Evaluator | None = None,
     metrics: Mapping[str, Metric] | None = None,
     callback: Callable[[Progress], bool | None] | None = None,
     aggregator: Any = None,
@@ -55,8 +55,10 @@ def train(
 ) -> Result:
     """Runs or resumes federated training under user-level privacy (McMahan et al., 2018).
 
-    Each keyword is a part of your own, in place of what the config chooses. It is tried on made-up
-    data before training, and the code and state of all but a callback enter the run's identity.
+    Each keyword is a part of your own, in place of what the config chooses. Those that a
+    guarantee or a score depends on are tried on made-up data before training. The code and state of
+    all but a callback enter the run's identity. A part with a string attribute `fingerprint` is
+    known by that string instead.
 
     Args:
       config: The settings.
@@ -71,10 +73,12 @@ def train(
       loss: From labels and logits, [examples, classes], to one number an example.
       evaluator: From a `HeldOut` to further scores, as a dict.
       metrics: By name, functions from a held-out split's labels and logits to a number.
-      callback: It gets a `Progress` after each round, and returns True to stop the run.
+      callback: It gets a `Progress` after each round, and returns True to stop the run. Any
+        other value lets it go on.
       aggregator: A function from the cohort's updates, an array of [clients, numbers] in the
-        order of the clients' ids, to the server's update, [numbers]. Or any TFF aggregation factory.
-        filmfed cannot account for it, so it needs `epsilon=math.inf`, and the run claims no privacy.
+        order of the clients' ids, to the server's update, [numbers]. With a codec, both are
+        encoded. It is not called for an empty cohort. It may also be any TFF aggregation factory.
+        filmfed cannot account for either, so they need `epsilon=math.inf`, and claim no privacy.
       server_optimizer: Any `tff.learning.optimizers.Optimizer`. The guarantee is unchanged.
       sampler: A function that chooses each cohort, and likewise needs `epsilon=math.inf`. It takes
         the number of finished rounds, the ids of all training clients and a NumPy generator, and
@@ -105,7 +109,7 @@ def train(
 
 
 def audit(config: AuditConfig, dataset: Dataset | None = None, **parts: Any) -> Result:
-    """`train` with canary clients, by the one-run audit of Steinke, Nasr and Jagielski (2023).
+    """Runs `train` with canary clients: the one-run audit of Steinke et al. (2023).
 
     Args:
       config: The settings of the run, and the numbers of canaries and guesses.

@@ -36,7 +36,10 @@ def test_the_notebook_ends_in_a_statement_and_a_plot(capsys):
     assert [len(axes.lines[0].get_ydata()) for axes in names["axes"]] == [50, 50]
 
 
-def test_each_script_is_under_forty_lines():
-    lengths = [len(path.read_text("utf-8").splitlines()) for path in EXAMPLES.glob("*.py")]
-    assert len(lengths) == 5
-    assert max(lengths) < 40
+def test_the_median_withstands_attackers_whom_the_mean_follows(capsys):
+    script = runpy.run_path(str(EXAMPLES / "robust_median.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    with_mean, with_median = map(float, re.findall(r"accuracy with the \w+: ([\d.]+)", printed))
+    assert with_mean < 0.4 and with_median > 0.9
+    assert "Neither run has any privacy" in printed
+    assert script["with_mean"]["privacy"] is script["with_median"]["privacy"] is None

@@ -1,6 +1,7 @@
 """Tries a user's own client rule on made-up clients, before anything is trained."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,25 +20,34 @@ _WHAT = "The client rule"
 _SCALES = (1.0, 1.0, 1.0, 1e4, 1e-4)  # Of each made-up client's tensors.
 
 
+class _MadeUpClient(Client):
+    def is_among(self, ids: Iterable[str]) -> tf.Tensor:
+        """Counts even ids too, so that what a rule does for named clients is also tried."""
+        return super().is_among(ids) | (self.id % 2 == 0)
+
+
 def _as_clients(training: LocalTraining) -> Callable[[tf.Tensor, tf.Tensor], Any]:
     """Returns a function that calls all that a client does, from gradients and counts of steps.
 
     Its arguments are [clients, weights] and [clients].
     """
-    rule, weights, broadcast = training.rule, _weights(training), _broadcast(training)
+    rule = training.rule
+    weights = _weights(training)
+    broadcast = _broadcast(training)
 
     def as_client(rows: tf.Tensor, steps: tf.Tensor) -> Any:
-        """Two rounds from zero, so that the rule meets only states that it made itself."""
+        """Runs two rounds from zero, so that the rule meets only states that it made."""
         errors = {name: x[:, None] for name, x in weights.split(rows).items()}
         gradient = MeanGradient(Gradients(steps[:, None], errors, {}), tf.ones_like(steps), 0)
         count = tf.shape(rows)[0]
-        start, kept = training.state.zeros(count), training.kept.zeros(count)
+        start = training.state.zeros(count)
+        kept = training.kept.zeros(count)
         ids = tf.cast(steps, tf.int64)
         for _ in range(2):
-            client = Client(start.update, start.memory, kept, steps, ids)
+            client = _MadeUpClient(start.update, start.memory, kept, steps, ids)
             for _ in range(2):
                 update, memory = rule.step(gradient, client, broadcast)
-                client = Client(dict(update), memory, kept, steps, ids)
+                client = _MadeUpClient(dict(update), memory, kept, steps, ids)
             message = rule.finish(client, broadcast)
             kept = rule.next_kept(client, message, broadcast)
         return client.memory, message, kept
@@ -46,7 +56,9 @@ def _as_clients(training: LocalTraining) -> Callable[[tf.Tensor, tf.Tensor], Any
 
 
 def check_client_rule(training: LocalTraining) -> None:
-    weights, rng = _weights(training), generator(0, "client rule probe")
+    """Refuses a rule that returns wrong shapes, has state or randomness, or mixes clients."""
+    weights = _weights(training)
+    rng = generator(0, "client rule probe")
     values = np.array(_SCALES)[:, None] * rng.standard_normal((len(_SCALES), weights.size))
     with blamed_on(_WHAT):
         _check_forms(training, _broadcast(training))
@@ -55,11 +67,12 @@ def check_client_rule(training: LocalTraining) -> None:
         traced = function.get_concrete_function(*signature)
         refuse_state(traced.graph.as_graph_def(), _WHAT)
 
-        def results(clients: Sequence[int]) -> Any:
+        def results(first_id: int, clients: Sequence[int]) -> Any:
             rows = tf.constant(values[list(clients)], tf.float32)
-            return traced(rows, tf.constant(clients, tf.float32) + 1)
+            return traced(rows, tf.constant(clients, tf.float32) + first_id)
 
-        if mixes_examples(results, len(_SCALES)):
+        # Only the first client is watched, so it has an odd id and then an even one.
+        if any(mixes_examples(functools.partial(results, x), len(_SCALES)) for x in (1, 2)):
             raise InputError(
                 f"{_WHAT} gives one client a result that depends on the others, or that is not "
                 "finite, which would void the guarantee. The first axis of every tensor is one of "
@@ -82,7 +95,9 @@ def _broadcast(training: LocalTraining) -> Broadcast:
 
 
 def _check_forms(training: LocalTraining, broadcast: Broadcast) -> None:
-    rule, state, steps = training.rule, training.state.zeros(2), tf.ones([2])
+    rule = training.rule
+    state = training.state.zeros(2)
+    steps = tf.ones([2])
     errors = {name: x[:, None] for name, x in state.update.items()}
     gradient = MeanGradient(Gradients(steps[:, None], errors, {}), steps, 0)
     client = Client(

@@ -38,7 +38,7 @@ class Broadcast(NamedTuple):
       weights: The round's model.
       shared: The slots of `RuleSpecs.shared`.
       round_index: The rounds before this one, as a float32.
-      for_aggregator: Such as the clip. It is for the engine, not for the rule.
+      for_aggregator: What the engine needs for the sum, such as the clip. It is not for the rule.
     """
 
     weights: Tensors
@@ -67,25 +67,27 @@ class Client(NamedTuple):
 
     def is_among(self, ids: Iterable[str]) -> tf.Tensor:
         """Returns [clients] of booleans, which say whether each client has one of these ids."""
-        hashes = tf.constant([key_of(str(name)) for name in ids], tf.int64)
+        names = [ids] if isinstance(ids, str) else ids
+        hashes = tf.constant([key_of(str(name)) for name in names], tf.int64)
         return tf.reduce_any(self.id[:, None] == hashes, 1)
 
 
 class MeanGradient(Mapping[str, tf.Tensor]):
-    """By weight, [clients, ...]: the gradient of the mean loss over each client's batch.
+    """Maps each weight's name to the gradient of each client's mean loss, [clients, ...].
 
     Each tensor is clipped to `clipnorm`, unless that is 0.
     """
 
     def __init__(self, gradients: Gradients, examples: tf.Tensor, clipnorm: float) -> None:
         share = 1 / tf.maximum(examples, 1)
-        self._gradients, self._factors = gradients, dict.fromkeys(gradients.errors, share)
+        self._gradients = gradients
+        self._factors = dict.fromkeys(gradients.errors, share)
         if clipnorm:
             for name, norm in gradients.group_norms().items():
                 self._factors[name] = share * clipnorm / tf.maximum(norm * share, clipnorm)
 
     def times(self, factor: float | tf.Tensor) -> Tensors:
-        """All tensors, scaled. This is faster than multiplying each, which builds it twice."""
+        """Returns all the gradients times `factor`, faster than multiplying each would."""
         factors = {name: factor * own for name, own in self._factors.items()}
         return self._gradients.scaled(factors).summed()
 
@@ -117,16 +119,20 @@ class ClientRule(abc.ABC):
     def step(
         self, gradient: MeanGradient, client: Client, broadcast: Broadcast
     ) -> tuple[Tensors, Slots]:
-        """One local step. Returns the change in each weight, and the next `client.memory`."""
+        """Takes one local step. Returns the change in each weight, and the next memory."""
 
     def finish(self, client: Client, broadcast: Broadcast) -> Slots:
-        """The message after the last step: the slot "update", and those of `specs.sent`."""
+        """Returns the message after the last step: "update" and the slots of `specs.sent`."""
         return {UPDATE: client.update}
 
     def next_kept(self, client: Client, clipped: Slots, broadcast: Broadcast) -> Slots:
-        """What each client keeps for its next round, given its message as it was clipped."""
+        """Returns what each client keeps for its next round, given its clipped message."""
         return client.kept
 
     def next_shared(self, shared: Slots, released: Slots, share: float) -> Slots:
-        """On the server, from the noised mean of the messages. `share` of all clients took part."""
+        """Returns the server's next shared slots. It runs on the server, after the noise.
+
+        `released` is the noised mean of the messages, with no axis of clients, and `share` is the
+        expected fraction of all clients that took part.
+        """
         return shared

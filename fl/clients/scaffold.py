@@ -16,7 +16,7 @@ _CONTROL = "control"
 
 
 class Scaffold(Sgd):
-    """A client's control estimates its own update, and the server's the mean of all of those."""
+    """Local SGD with controls: each client's estimates its update, the server's their mean."""
 
     def __init__(self, spec: ClientSpec) -> None:
         super().__init__(spec)
@@ -25,17 +25,22 @@ class Scaffold(Sgd):
     def step(
         self, gradient: MeanGradient, client: Client, broadcast: Broadcast
     ) -> tuple[Tensors, Slots]:
+        """Returns SGD's step, plus one step's share of the difference between the controls."""
         change, memory = super().step(gradient, client, broadcast)
-        own, common = client.kept[_CONTROL], broadcast.shared[_CONTROL]
+        own = client.kept[_CONTROL]
+        common = broadcast.shared[_CONTROL]
         return {
             name: value + (common[name] - own[name]) / leading(client.steps, value)
             for name, value in change.items()
         }, memory
 
     def next_kept(self, client: Client, clipped: Slots, broadcast: Broadcast) -> Slots:
-        own, common = client.kept[_CONTROL], broadcast.shared[_CONTROL]
+        """Returns each client's new control, which is its clipped update less the correction."""
+        own = client.kept[_CONTROL]
+        common = broadcast.shared[_CONTROL]
         return {_CONTROL: {name: own[name] - common[name] + clipped[UPDATE][name] for name in own}}
 
     def next_shared(self, shared: Slots, released: Slots, share: float) -> Slots:
+        """Returns the server's control, moved `share` of the way to the released update."""
         common, mean = shared[_CONTROL], released[UPDATE]
         return {_CONTROL: {name: x + share * (mean[name] - x) for name, x in common.items()}}

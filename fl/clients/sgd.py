@@ -7,7 +7,7 @@ from filmfed.spec.methods import ClientSpec
 
 
 class Sgd(ClientRule):
-    """Momentum starts from zero in each round."""
+    """Local SGD with a decaying learning rate. Momentum starts from zero in each round."""
 
     def __init__(self, spec: ClientSpec) -> None:
         self.learning_rate = spec.learning_rate
@@ -19,6 +19,7 @@ class Sgd(ClientRule):
     def step(
         self, gradient: MeanGradient, client: Client, broadcast: Broadcast
     ) -> tuple[Tensors, Slots]:
+        """Returns the change in each weight, and the velocity if there is momentum."""
         rate = self.learning_rate * tf.pow(self.decay, broadcast.round_index)
         change = gradient.times(-rate)
         if self.proximal_strength:

@@ -6,7 +6,7 @@ from filmfed.backend import tf
 
 
 class Codec(abc.ABC):
-    """It runs on one client at a time, before the clip, so ε does not depend on it.
+    """Compresses one client's message before the clip, so ε does not depend on it.
 
     Its methods are traced into TensorFlow graphs. Keys are seeds for `tf.random.stateless_*`.
     `shared_key` is the same for the server and every client of a round. Under correlated noise it
@@ -15,15 +15,15 @@ class Codec(abc.ABC):
 
     @abc.abstractmethod
     def encode(self, message: tf.Tensor, own_key: tf.Tensor, shared_key: tf.Tensor) -> tf.Tensor:
-        """From [size] to the float32 vector that the server receives, to be clipped and summed.
+        """Returns the float32 vector that is clipped and summed, from a message of [size].
 
         The noise is added to that vector, so a shorter one gets less of it.
         """
 
     def decode(self, mean: tf.Tensor, size: int, shared_key: tf.Tensor) -> tf.Tensor:
-        """From the noised mean of those vectors back to [size]."""
+        """Returns a vector of [size] from the noised mean of the encoded vectors."""
         return mean
 
     @abc.abstractmethod
     def bytes_up(self, size: int) -> int:
-        """What one client sends for a message of `size` numbers."""
+        """Returns the bytes that one client sends for a message of `size` numbers."""

@@ -15,18 +15,20 @@ _ENCODED = "encoded"
 
 
 class Encoding:
-    """Without a codec, an update's tensors go as they are, under their weights' names.
+    """Applies a codec to messages. Without one, their tensors go as they are, by name.
 
     Attributes:
-      encoded: Of what one client adds to the sum.
-      bytes_up: Of one client's message.
+      encoded: The layout of what one client adds to the sum.
+      bytes_up: The size of one client's message.
     """
 
     def __init__(
         self, codec: Codec | None, message: Layout, seed: int, *, is_fixed: bool = False
     ) -> None:
         """With `is_fixed`, the shared key is the same in every round."""
-        self.codec, self._message, self._is_fixed = codec, message, is_fixed
+        self.codec = codec
+        self._message = message
+        self._is_fixed = is_fixed
         self._seed = key_of(f"codec {seed}")
         if codec:
             self.encoded = Layout({_ENCODED: _checked_output(codec, message.size)})
@@ -35,7 +37,7 @@ class Encoding:
         self.bytes_up = codec.bytes_up(message.size) if codec else 4 * message.size
 
     def encode(self, messages: Slots, keys: tf.Tensor, round_index: tf.Tensor) -> Tensors:
-        """All have a leading axis of clients."""
+        """Returns the encoded messages, [clients, ...]. `keys` has each client's seed."""
         if not (codec := self.codec):
             return _by_name(messages)
         shared_key = self._shared_key(round_index)
@@ -47,6 +49,7 @@ class Encoding:
         return {_ENCODED: encoded}
 
     def decode(self, mean: Tensors, round_index: tf.Tensor) -> Slots:
+        """Returns the slots of a message, from the released mean of the encoded ones."""
         if self.codec:
             key = self._shared_key(round_index)
             return self._message.split(self.codec.decode(mean[_ENCODED], self._message.size, key))

@@ -15,6 +15,7 @@ class Quantize(Codec):
         self.bits = bits
 
     def encode(self, message: tf.Tensor, own_key: tf.Tensor, shared_key: tf.Tensor) -> tf.Tensor:
+        """Returns the rounded message, as the server would read it."""
         size = message.shape[0]
         blocks = tf.reshape(tf.pad(message, [[0, -size % _BLOCK]]), [-1, _BLOCK])
         largest = tf.reduce_max(tf.abs(blocks), 1, keepdims=True)
@@ -25,4 +26,5 @@ class Quantize(Codec):
         return tf.reshape(received, [-1])[:size]
 
     def bytes_up(self, size: int) -> int:
+        """Returns the bytes of the levels, and of one float32 scale for each block."""
         return math.ceil(size * self.bits / 8) + 4 * math.ceil(size / _BLOCK)

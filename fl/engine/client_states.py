@@ -22,7 +22,7 @@ DELETE FROM states WHERE rowid IN (
 
 
 class ClientStates:
-    """A row is stored with its round, so that the store can go back to any kept checkpoint.
+    """Stores each client's state with its round, so as to go back to any kept checkpoint.
 
     Args:
       path: None for a file that ends with this object.
@@ -44,19 +44,22 @@ class ClientStates:
         self._committed = self._written = rounds_done
 
     def read(self, clients: np.ndarray) -> KeptRows:
+        """Returns the newest state of each of these clients that has one, as a vector."""
         rows = {c: self._database.execute(_NEWEST, [c]).fetchone() for c in clients.tolist()}
         return {client: np.frombuffer(row[0], np.float32) for client, row in rows.items() if row}
 
     def write(self, rows: Mapping[int, np.ndarray], rounds_done: int) -> None:
+        """Adds clients' states as they are after so many rounds. `commit` makes them last."""
         entries = ((client, rounds_done, row.tobytes()) for client, row in rows.items())
         self._database.executemany("INSERT INTO states VALUES (?, ?, ?)", entries)
         self._written = rounds_done
 
     def commit(self) -> None:
-        """Call it before each checkpoint is saved. The one before stays whole too."""
+        """Saves the states before a checkpoint, and keeps those of the previous one too."""
         self._database.execute(_FORGET_REPLACED, [self._committed])
         self._database.commit()
         self._committed = self._written
 
     def close(self) -> None:
+        """Closes the store, and drops whatever was not committed."""
         self._database.close()

@@ -16,7 +16,7 @@ class ClientTotals(NamedTuple):
       clients: 1 for each.
       non_finite: 1 for each whose message was not finite, and so counts as zero.
       examples: Those that `loss` is summed over.
-      loss: Of training.
+      loss: The training loss.
       unclipped: ½ for each whose message was within the clip, and -½ for each other.
       weight: The denominator of a weighted mean.
     """
@@ -30,7 +30,11 @@ class ClientTotals(NamedTuple):
 
 
 class Clipping(NamedTuple):
-    """`scales` has each client's factor, from 0 to 1. `all_finite` covers empty rows too."""
+    """How the messages of some clients are clipped.
+
+    `scales`, [clients], has each one's factor, from 0 to 1. `all_finite` says whether every row has
+    a finite norm, even a row that holds no client.
+    """
 
     scales: tf.Tensor
     all_finite: tf.Tensor
@@ -40,12 +44,12 @@ class Clipping(NamedTuple):
 def clipping_of(
     messages: Tensors, examples: tf.Tensor, losses: tf.Tensor, clip: tf.Tensor | None
 ) -> Clipping:
-    """Finds what brings each message within the clip.
+    """Returns the factors that bring each message within the clip, and the clients' totals.
 
     Args:
-      messages: With a leading axis of clients.
-      examples: Of each client. A row with none adds nothing, and one with -1 holds no client.
-      losses: Of each client, summed over its examples.
+      messages: Tensors with a leading axis of clients.
+      examples: Each client's count. A row with 0 adds nothing, and one with -1 holds no client.
+      losses: Each client's loss, summed over its examples.
       clip: The bound on a message's norm, if there is one.
     """
     squares = tf.add_n([_squared_norms(values) for values in messages.values()])
@@ -68,7 +72,7 @@ def clipping_of(
 
 
 def _squared_norms(values: tf.Tensor) -> tf.Tensor:
-    """[clients], in float64. A long float32 sum could fall short by more than a millionth."""
+    """Returns [clients] in float64. A long float32 sum could fall short by over a millionth."""
     size = values.shape[1:].num_elements()
     run = math.gcd(size, _LONGEST_FLOAT32_SUM)
     norms = tf.cast(tf.math.reduce_euclidean_norm(tf.reshape(values, [-1, run]), 1), tf.float64)

@@ -7,21 +7,28 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.devices.flat_function import FlatFunction
+from filmfed.fl.clients.local_training import LocalState, Participants
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.engine.partial_sums import PartialSum
-from filmfed.fl.engine.program import ClientProgram, LocalState, Participants, local_weights
+from filmfed.fl.engine.program import ClientProgram, local_weights
 from filmfed.models.classifier import Classifier
 from filmfed.models.gradients import Batch, Gradients
 
 
 class GroupSteps:
-    """A group comes largest first, so the clients that still train are always its first rows."""
+    """The traced local steps of a group of clients, and their contribution to the sum.
+
+    A group comes largest first, so the clients that still train are always its first rows.
+    """
 
     def __init__(self, program: ClientProgram, classifier: Classifier, like: Broadcast) -> None:
-        self._program, self._training, self._classifier = program, program.training, classifier
+        self._program = program
+        self._training = program.training
+        self._classifier = classifier
         batch = classifier.batch_spec()
         rows = batch.layout.shape[0]
-        broadcast, total = _specs_of(like), _specs_of(program.summation.zero())
+        broadcast = _specs_of(like)
+        total = _specs_of(program.summation.zero())
         group = Participants.specs(rows, self._training.kept.size)
         state = self._training.state.specs_with_rows(rows)
         self._first = FlatFunction(None, self._whole_step, [broadcast, group, batch])
@@ -39,7 +46,11 @@ class GroupSteps:
         batches: Sequence[Batch],
         state: LocalState | None,
     ) -> tuple[LocalState, tf.Tensor]:
-        """One step, over one batch or the parts of one. Returns the state and summed losses."""
+        """Takes one local step, and returns the new state and each client's summed loss.
+
+        `batches` is one batch, or the parts of one. `state` is None before the first step. The
+        results have a row for each client that still trains.
+        """
         if state is None:
             # Without an update, a head's clients share one matrix product. Over a backbone, that
             # saves less than a second trace costs.
@@ -75,7 +86,9 @@ class GroupSteps:
         state: LocalState | None = None,
     ) -> tuple[LocalState, tf.Tensor]:
         training = tf.shape(batch.layout)[0]
-        group, state = _rows(group, 0, training), state and _rows(state, 0, training)
+        group = _rows(group, 0, training)
+        if state is not None:
+            state = _rows(state, 0, training)
         gradients = self._gradients(broadcast, batch, state)
         return self._descend(broadcast, group, state, gradients, tf.reduce_sum(batch.filled(), 1))
 

@@ -23,7 +23,7 @@ _STATE_NUMBERS_A_GROUP = 2**22
 
 
 class GroupTrainer:
-    """A `CohortTrainer`. A client's message joins the partial sum as soon as it is complete."""
+    """The `CohortTrainer` without XLA. Each message joins the sum once it is complete."""
 
     def __init__(
         self,
@@ -34,7 +34,9 @@ class GroupTrainer:
         program: ClientProgram,
         physical_batch_size: int | None,
     ) -> None:
-        self.schedule, self._inputs, self._program = schedule, inputs, program
+        self.schedule = schedule
+        self._inputs = inputs
+        self._program = program
         self._classifier, self._placement = classifier, placement
         self._batch = training_batch(classifier, placement, physical_batch_size)
         self._pool: ReplicaPool[GroupSteps] | None = None
@@ -50,11 +52,14 @@ class GroupTrainer:
         broadcast: Broadcast,
         kept: Mapping[int, np.ndarray],
     ) -> tuple[PartialSum, KeptRows]:
-        pool = self._pool = self._pool or replica_pool(
-            self._classifier,
-            self._placement,
-            lambda replica: GroupSteps(self._program, replica, broadcast),
-        )
+        """Returns the cohort's sum and what its clients keep, from groups run on threads."""
+        if self._pool is None:
+            self._pool = replica_pool(
+                self._classifier,
+                self._placement,
+                lambda replica: GroupSteps(self._program, replica, broadcast),
+            )
+        pool = self._pool
 
         def attempt(batch_size: int) -> tuple[PartialSum, KeptRows]:
             next_kept: KeptRows = {}
@@ -84,7 +89,9 @@ class GroupTrainer:
         participants = self.schedule.participants(group, round_index, kept, kept_size)
         examples = self.schedule.steps(group, round_index)
         training = [len(step.counts) for step in examples] + [0]
-        total, losses, state = self._zero, np.zeros(len(group), np.float32), None
+        total = self._zero
+        losses = np.zeros(len(group), np.float32)
+        state = None
         next_kept: KeptRows = {}
         for index, batches in enumerate(self._loaded(examples, batch_size)):
             state, loss = steps.step(broadcast, participants, batches, state)

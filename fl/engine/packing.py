@@ -31,7 +31,10 @@ class PassShapes:
 
     @classmethod
     def shared(cls, step_size: int, rows: int, most: int, is_chosen: bool) -> "PassShapes":
-        """One size, for clients that share a backbone. The user may have chosen it, as `most`."""
+        """Returns one size of pass, of at most `most`, for clients that share a backbone.
+
+        `is_chosen` says that the user asked for `most`, so that no smaller size is preferred.
+        """
         busy = min(step_size * math.ceil(_BUSY_EXAMPLES / step_size), _MOST_EXAMPLES)
         size = min(most, step_size * rows, most if is_chosen else busy)
         if size > step_size:
@@ -40,7 +43,7 @@ class PassShapes:
 
     @classmethod
     def alone(cls, step_size: int, most: int) -> "PassShapes":
-        """For one client at a time. Most have few examples, so there are smaller passes too."""
+        """Returns sizes for one client at a time. Most have few examples, so some are small."""
         size = min(step_size, most)
         return cls(tuple(sorted({math.ceil(size / part) for part in (8, 2, 1)})), 1, 1, step_size)
 
@@ -71,7 +74,11 @@ class Assignment(NamedTuple):
 def pack(
     examples: Sequence[int], starts: Sequence[int], shapes: PassShapes
 ) -> list[list[Assignment]]:
-    """Each pass takes the next step of as many clients as fit, those with most left first."""
+    """Returns the passes that train clients with these numbers of examples.
+
+    `starts` says where each client's examples begin among the round's visits. Each pass takes the
+    next step of as many clients as fit, and first of those with the most steps left.
+    """
     waiting = [
         list(_assignments(row, count, start, shapes))[::-1]
         for row, (count, start) in enumerate(zip(examples, starts, strict=True))
@@ -100,6 +107,7 @@ def _assignments(row: int, examples: int, start: int, shapes: PassShapes) -> Ite
 
 
 def size_of(assignments: Sequence[Assignment], shapes: PassShapes) -> int:
+    """Returns the smallest size of pass that holds the examples of these assignments."""
     if len(shapes.sizes) == 1:
         return shapes.sizes[0]
     filled = sum(assignment.examples for assignment in assignments)
@@ -109,7 +117,7 @@ def size_of(assignments: Sequence[Assignment], shapes: PassShapes) -> int:
 def as_arrays(
     passes: Sequence[Sequence[Assignment]], size: int, shapes: PassShapes
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Visits [passes, size] and assignments [passes, clients, 5], for passes of one size.
+    """Returns visits, [passes, size], and assignments, [passes, clients, 5], for one size.
 
     Padding repeats a pass's first example. Empty assignments point at the table's spare last row.
     """

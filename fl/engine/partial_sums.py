@@ -16,7 +16,7 @@ from filmfed.privacy.mechanisms.queries import summand_spec
 
 
 class PartialSum(NamedTuple):
-    """`sums` is tensors in any nest, in the form of its `Summation`."""
+    """The sum over some clients. `sums` is a nest of tensors, as its `Summation` defines."""
 
     sums: Any
     client_totals: ClientTotals
@@ -32,11 +32,12 @@ class Summation(abc.ABC):
     compiles = True
 
     def clip(self, for_aggregator: list[tf.Tensor]) -> tf.Tensor | None:
-        """The bound that the engine must hold each message to."""
+        """Returns the bound on the norm of a message, or None if there is none."""
         return None
 
     @abc.abstractmethod
-    def zeros(self) -> Any: ...
+    def zeros(self) -> Any:
+        """Returns the `sums` of no clients."""
 
     @abc.abstractmethod
     def sums(
@@ -47,20 +48,27 @@ class Summation(abc.ABC):
         keys: tf.Tensor,
         for_aggregator: list[tf.Tensor],
     ) -> Any:
-        """Of messages that are yet to be scaled by their `clipping`."""
+        """Returns the sum of `messages`, [clients, ...], each scaled by its `clipping`.
+
+        `examples` and `keys` are those of the `Participants`, and `for_aggregator` is that of the
+        `Broadcast`.
+        """
 
     def add_sums(self, left: Any, right: Any) -> Any:
+        """Returns the `sums` of two sets of clients together."""
         return tf.nest.map_structure(tf.add, left, right)
 
     def zero(self) -> PartialSum:
+        """Returns the partial sum of no clients."""
         return PartialSum(self.zeros(), ClientTotals(*[tf.zeros([])] * len(ClientTotals._fields)))
 
     def add(self, left: PartialSum, right: PartialSum) -> PartialSum:
+        """Returns the partial sum of two sets of clients together."""
         client_totals = ClientTotals(*map(tf.add, left.client_totals, right.client_totals))
         return PartialSum(self.add_sums(left.sums, right.sums), client_totals)
 
     def merged(self, totals: Iterable[PartialSum]) -> PartialSum:
-        """In their order, so that a result repeats bit for bit."""
+        """Returns the total of partial sums, added in order so that it repeats bit for bit."""
         remaining = iter(totals)
         first = next(remaining, None)
         return self.zero() if first is None else functools.reduce(self.add, remaining, first)
@@ -68,36 +76,43 @@ class Summation(abc.ABC):
 
 @dataclasses.dataclass(frozen=True)
 class WeightedSum(Summation):
-    """Without privacy, nothing is clipped, and each client weighs as its examples do."""
+    """The sum without privacy: nothing is clipped, and clients are weighted by examples."""
 
     message: Layout
 
     def zeros(self) -> Tensors:
+        """Returns a message of zeros."""
         return self.message.zeros()
 
     def sums(
         self, messages: Tensors, clipping: Clipping, examples: tf.Tensor, *_: Any, **__: Any
     ) -> Tensors:
+        """Returns the sum of each message times its client's number of examples."""
         return _scaled_sum(messages, clipping.scales * examples, clipping.all_finite)
 
 
 @dataclasses.dataclass(frozen=True)
 class ClippedSum(Summation):
+    """The sum in which every client has the same weight, and a norm of at most the clip."""
+
     message: Layout
 
     def clip(self, for_aggregator: list[tf.Tensor]) -> tf.Tensor:
+        """Returns the clip that the server broadcast."""
         return for_aggregator[0]
 
     def zeros(self) -> Any:
+        """Returns a message of zeros."""
         return self.message.zeros()
 
     def sums(self, messages: Tensors, clipping: Clipping, *_: Any, **__: Any) -> Any:
+        """Returns the sum of the clipped messages."""
         return _scaled_sum(messages, clipping.scales, clipping.all_finite)
 
 
 @dataclasses.dataclass(frozen=True)
 class TransformedSum(ClippedSum):
-    """Each clipped message goes through the mechanism's `at_client` first."""
+    """The sum in which each clipped message first goes through the mechanism's `at_client`."""
 
     mechanism: Mechanism
     noise_multiplier: float
@@ -109,6 +124,7 @@ class TransformedSum(ClippedSum):
         return summand_spec(self.mechanism, self.message.size, self.noise_multiplier)
 
     def zeros(self) -> tf.Tensor:
+        """Returns zeros in the shape of what a client sends."""
         return tf.zeros(self._summand.shape, self._summand.dtype)
 
     def sums(
@@ -119,7 +135,9 @@ class TransformedSum(ClippedSum):
         keys: tf.Tensor,
         for_aggregator: list[tf.Tensor],
     ) -> tf.Tensor:
-        rows, clip = self.message.join_rows(messages), self.clip(for_aggregator)
+        """Returns the sum of what the clients send, as one vector."""
+        rows = self.message.join_rows(messages)
+        clip = self.clip(for_aggregator)
 
         def add_client(total: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
             clipped = tf.math.multiply_no_nan(rows[row], clipping.scales[row])

@@ -10,7 +10,7 @@ from filmfed.fl.engine.table import Chunk, Table
 
 
 class Passes:
-    """Every array has a leading axis of passes."""
+    """The examples, labels and assignments of passes. Each array has an axis of passes first."""
 
     def __init__(
         self,
@@ -20,7 +20,9 @@ class Passes:
         labels: np.ndarray,
         assignments: np.ndarray,
     ) -> None:
-        self._labels, self._assignments, self._done = ByPass.of(labels), ByPass.of(assignments), 0
+        self._labels = ByPass.of(labels)
+        self._assignments = ByPass.of(assignments)
+        self._done = 0
         self._planned: Any = None
         if isinstance(feed, ResidentFeed):
             self._planned = feed.planned(positions, keys)
@@ -28,7 +30,7 @@ class Passes:
             self._streamed = feed.passes(positions, keys)
 
     def run(self, table: Table, chunk: Chunk, count: int) -> None:
-        """The next `count` passes. Streamed examples need the host before each one."""
+        """Runs the next `count` passes. Streamed examples need the host before each one."""
         first, self._done = self._done, self._done + count
         if self._planned:
             table.steps(

@@ -17,7 +17,7 @@ from filmfed.training.workers import Workers
 
 @dataclasses.dataclass(frozen=True)
 class RayTrainer:
-    """A `CohortTrainer`, over workers that each hold one of their own and its placement.
+    """The `CohortTrainer` over Ray workers, which each hold a trainer and a placement.
 
     The driver's placement counts the programs that workers compile.
     """
@@ -34,6 +34,7 @@ class RayTrainer:
         broadcast: Broadcast,
         kept: Mapping[int, np.ndarray],
     ) -> tuple[PartialSum, KeptRows]:
+        """Returns the cohort's sum and what its clients keep, from one share a worker."""
         sent = tf.nest.map_structure(np.asarray, broadcast)
         tasks = [
             (round_index, share, sent, {c: kept[c] for c in share.tolist() if c in kept})
@@ -51,6 +52,7 @@ class RayTrainer:
 def _train_share(
     worker: tuple[CohortTrainer, Placement], task: tuple[Any, ...]
 ) -> tuple[PartialSum, KeptRows, list[str]]:
-    (trainer, placement), (round_index, share, sent, kept) = worker, task
+    (trainer, placement) = worker
+    (round_index, share, sent, kept) = task
     total, rows = trainer.train(round_index, share, tf.nest.map_structure(tf.constant, sent), kept)
     return tf.nest.map_structure(np.asarray, total), rows, placement.training_programs

@@ -8,9 +8,10 @@ from filmfed.backend import tf
 from filmfed.devices.feeds.stored import ByPass, at_pass, map_plan
 from filmfed.devices.flat_function import FlatFunction
 from filmfed.devices.placement import Placement
+from filmfed.fl.clients.local_training import LocalState, Participants
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.engine.packing import PassShapes
-from filmfed.fl.engine.program import ClientProgram, LocalState, Participants, local_weights
+from filmfed.fl.engine.program import ClientProgram, local_weights
 from filmfed.layout import Layout
 from filmfed.models.classifier import Classifier
 from filmfed.models.gradients import Batch, Gradients, Tensors, leading
@@ -33,7 +34,7 @@ class _Row(NamedTuple):
 
 
 class Table:
-    """A row is one client's `_Row` as a vector. A spare last row takes what empty assignments write.
+    """Holds each client's `_Row` as a vector. Empty assignments write to a spare last row.
 
     No compiled program writes to the table. XLA takes over the buffer of a variable that it
     updates, and if it then runs out of memory the buffer is freed twice, which aborts the process.
@@ -51,8 +52,11 @@ class Table:
         shapes: PassShapes,
         broadcast_layout: Layout,
     ) -> None:
-        self._program, self._classifier, self.shapes = program, classifier, shapes
-        self._broadcast, state = broadcast_layout, program.training.state.specs
+        self._program = program
+        self._classifier = classifier
+        self.shapes = shapes
+        self._broadcast = broadcast_layout
+        state = program.training.state.specs
         self._row = Layout(
             _Row(state, state.update if shapes.splits_steps else {}, tf.TensorSpec([]))
         )
@@ -65,7 +69,7 @@ class Table:
         )
 
     def steps(self, chunk: Chunk, plan: tuple[Any, ByPass, ByPass], passes: range) -> None:
-        """Runs some passes of inputs, labels and assignments."""
+        """Runs these `passes` of a `plan` of inputs, labels and assignments, into the table."""
         size = plan[1].values.shape[1]
         bounds = np.array([passes.start, passes.stop], np.int32)
         if size not in self._loops:
@@ -77,7 +81,7 @@ class Table:
         self._loops[size](chunk, plan, bounds)
 
     def _loop(self, chunk: Chunk, plan: Any, bounds: tf.Tensor) -> None:
-        """Outside XLA, so that the number of passes may vary, but without Python in between."""
+        """Loops in a graph but outside XLA, so that the number of passes may vary."""
 
         def one_pass(index: tf.Tensor) -> list[tf.Tensor]:
             inputs, labels, assignments = at_pass(plan, index)
@@ -98,7 +102,7 @@ class Table:
         labels: tf.Tensor,
         assignments: tf.Tensor,
     ) -> tf.Tensor:
-        """From the assigned clients' rows before a pass to their rows after it."""
+        """Returns the assigned clients' rows after a pass, given their rows before it."""
         rows, counts, step_examples, is_first, _ = tf.unstack(
             tf.cast(assignments, tf.int32), axis=1
         )

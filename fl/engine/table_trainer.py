@@ -12,12 +12,13 @@ from filmfed.backend import tf
 from filmfed.devices.feeds.feed import Feed, feed_of
 from filmfed.devices.feeds.inputs import Inputs
 from filmfed.devices.placement import HOST, Placement
+from filmfed.fl.clients.local_training import Participants
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.engine import packing
 from filmfed.fl.engine.packing import Assignment, PassShapes
 from filmfed.fl.engine.partial_sums import PartialSum
 from filmfed.fl.engine.passes import Passes
-from filmfed.fl.engine.program import ClientProgram, KeptRows, Participants, by_client
+from filmfed.fl.engine.program import ClientProgram, KeptRows, by_client
 from filmfed.fl.engine.schedule import Schedule
 from filmfed.fl.engine.table import Chunk, Table
 from filmfed.layout import Layout
@@ -37,7 +38,7 @@ class _Device:
 
 
 class TableTrainer:
-    """A `CohortTrainer`. Clients fill the table in chunks, of which one is usually enough."""
+    """The `CohortTrainer` with XLA. Clients fill the table in chunks, usually just one."""
 
     def __init__(
         self,
@@ -49,9 +50,12 @@ class TableTrainer:
         physical_batch_size: int | None,
         cohort_size: int,
     ) -> None:
-        self.schedule, self._program, self._cohort_size = schedule, program, cohort_size
+        self.schedule = schedule
+        self._program = program
+        self._cohort_size = cohort_size
         self._is_size_chosen = bool(physical_batch_size)
-        self._placement, self._labels = placement, inputs.split.labels
+        self._placement = placement
+        self._labels = inputs.split.labels
         self._shares_backbone = classifier.shares_backbone
         self._batch = physical_batch(classifier, placement, physical_batch_size)
         self._first_size = self._batch.size
@@ -64,7 +68,7 @@ class TableTrainer:
         self._batch.size = self._first_size = self.shapes(self._batch.size).sizes[-1]
 
     def shapes(self, most: int) -> PassShapes:
-        """For passes of up to `most` examples. If memory runs out, the table shrinks too."""
+        """Returns the shapes for passes of up to `most` examples. The table shrinks with it."""
         client = self.schedule.spec
         step_size = min(client.batch_size, client.max_examples * client.epochs)
         if not self._shares_backbone:
@@ -82,8 +86,11 @@ class TableTrainer:
         broadcast: Broadcast,
         kept: Mapping[int, np.ndarray],
     ) -> tuple[PartialSum, KeptRows]:
+        """Returns the cohort's sum and what its clients keep, from one share a device."""
         for_clients = broadcast._replace(for_aggregator=[])
-        layout = self._broadcast_layout = self._broadcast_layout or Layout(for_clients)
+        if self._broadcast_layout is None:
+            self._broadcast_layout = Layout(for_clients)
+        layout = self._broadcast_layout
         vector = layout.join_arrays(for_clients)
 
         def attempt(most: int) -> tuple[PartialSum, KeptRows]:
@@ -116,15 +123,17 @@ class TableTrainer:
         kept: Mapping[int, np.ndarray],
     ) -> Iterator[tuple[np.ndarray, Chunk]]:
         """Trains each chunk into the table, and then yields it with its clients."""
-        shapes, examples = table.shapes, self.schedule.examples[clients]
+        shapes = table.shapes
+        examples = self.schedule.examples[clients]
         starts = np.cumsum(examples) - examples
         parts = [slice(first, first + shapes.rows) for first in range(0, len(clients), shapes.rows)]
         packed = [packing.pack(examples[p].tolist(), starts[p].tolist(), shapes) for p in parts]
         passes = self._send(packed, shapes, feed, *self.schedule.visits(clients, round_index))
-        on_device, kept_size = tf.identity(broadcast), self._program.training.kept.size
+        on_device = tf.identity(broadcast)
+        kept_size = self._program.training.kept.size
         for part, assigned in zip(parts, packed, strict=True):
             participants = self.schedule.participants(clients[part], round_index, kept, kept_size)
-            chunk = on_device, _filling(participants, shapes.rows)
+            chunk = on_device, _padded_to(participants, shapes.rows)
             for size, alike in itertools.groupby(
                 packing.size_of(each, shapes) for each in assigned
             ):
@@ -156,7 +165,8 @@ class TableTrainer:
         chunks: Iterator[tuple[np.ndarray, Chunk]],
         for_aggregator: list[tf.Tensor],
     ) -> tuple[PartialSum, KeptRows]:
-        program, for_aggregator = self._program, list(map(tf.identity, for_aggregator))
+        program = self._program
+        for_aggregator = list(map(tf.identity, for_aggregator))
         add = tf.add if program.compiles else program.summation.add
         total: Any = None
         next_kept: KeptRows = {}
@@ -171,8 +181,8 @@ class TableTrainer:
             return tf.nest.map_structure(tf.constant, sums), next_kept
 
 
-def _filling(participants: Participants, rows: int) -> Participants:
-    """On the device, with empty rows up to `rows`."""
+def _padded_to(participants: Participants, rows: int) -> Participants:
+    """Returns the participants on the device, with empty rows up to `rows`."""
 
     def padded(column: np.ndarray, empty: int) -> tf.Tensor:
         whole = np.full((rows, *column.shape[1:]), empty, column.dtype)

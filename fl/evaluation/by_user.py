@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from filmfed.fl.evaluation.held_out import HeldOut
+from filmfed.fl.held_out import HeldOut
 from filmfed.imagesets.partition import Clients, Federation
 from filmfed.keys import generator
 
 
 def by_user(held_out: HeldOut) -> dict[str, Any]:
-    """An `Evaluator`."""
+    """Returns the distribution of users' scores as "per_client", or nothing without users."""
     if not held_out.users:
         return {}
     labels, logits = held_out.labels, held_out.logits
@@ -20,7 +20,7 @@ def by_user(held_out: HeldOut) -> dict[str, Any]:
 
 
 def user_score(logits: np.ndarray, labels: np.ndarray) -> float:
-    """Accuracy, or for several labels F1: a user has too few examples for average precision."""
+    """Returns accuracy, or for multi-label data F1: a user has too few examples for AP."""
     if labels.ndim == 1:
         return float(np.mean(logits.argmax(1) == labels))
     predicted, true = logits > 0, labels > 0
@@ -29,6 +29,7 @@ def user_score(logits: np.ndarray, labels: np.ndarray) -> float:
 
 
 def summary(scores: Sequence[float]) -> dict[str, float]:
+    """Returns the mean, the median and the tenth percentile of the scores."""
     median, p10 = np.percentile(scores, [50, 10]).tolist()
     return {"mean": float(np.mean(scores)), "median": median, "p10": p10}
 
@@ -36,7 +37,11 @@ def summary(scores: Sequence[float]) -> dict[str, float]:
 def distribution(
     scores: Sequence[float], sizes: Sequence[int], labels: np.ndarray
 ) -> dict[str, Any]:
-    """`sizes` are the users' numbers of examples, which are binned by powers of two."""
+    """Returns the summary and deciles of users' scores, and their mean by the users' sizes.
+
+    `sizes` are the users' numbers of examples, which are binned by powers of two. The shape of
+    `labels` says which score it is.
+    """
     levels = np.log2(sizes).astype(int)
     by_examples = [
         {
@@ -57,12 +62,13 @@ def distribution(
 
 
 def dealt_like_training(labels: np.ndarray, federation: Federation, seed: int) -> list[np.ndarray]:
-    """Deals held-out examples to made-up users, so that each has the classes that it trains on.
+    """Returns held-out positions for each made-up user, with the classes that it trains on.
 
     An example goes to the owner of a random training example of its class, or of any class if
     there is none or the data has several labels an image.
     """
-    train, rng = federation.train, generator(seed, "held-out users")
+    train = federation.train
+    rng = generator(seed, "held-out users")
     assert train.clients is not None
     like = rng.integers(len(train), size=len(labels))
     if labels.ndim == 1:

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.fl.clients.local_training import LocalTraining
+from filmfed.fl.clients.local_training import LocalState, LocalTraining, Participants
 from filmfed.fl.clients.rule import Broadcast
 from filmfed.fl.clients.sgd import Sgd
 from filmfed.fl.engine.partial_sums import PartialSum, Summation, WeightedSum
-from filmfed.fl.engine.program import LocalState, Participants
 from filmfed.fl.simulation import Simulation, local_trainer
 from filmfed.imagesets.dataset import Split
 from filmfed.imagesets.partition import Clients
@@ -54,7 +53,8 @@ def fine_tuned(
     program = _KeepUpdate(LocalTraining(Sgd(client), client, weights), layout)
     trainer = local_trainer(simulation, program, client, split, clients)
     broadcast = Broadcast(tf.nest.map_structure(tf.constant, weights), {}, tf.zeros([]), [])
-    start, at_once = layout.join_arrays(weights), max(1, _NUMBERS_AT_ONCE // layout.size)
+    start = layout.join_arrays(weights)
+    at_once = max(1, _NUMBERS_AT_ONCE // layout.size)
     for cohort in np.split(np.arange(len(users)), range(at_once, len(users), at_once)):
         _, updates = trainer.train(0, cohort, broadcast, {})
         for user in cohort.tolist():

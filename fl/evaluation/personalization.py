@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 
 from filmfed.fl.evaluation.by_user import distribution, summary, user_score
-from filmfed.fl.evaluation.held_out import HeldOut
+from filmfed.fl.held_out import HeldOut
 from filmfed.keys import generator
 
 
 @dataclasses.dataclass(frozen=True)
 class Personalization:
-    """An `Evaluator`. A user tunes on a random half of its examples, and is scored on the rest."""
+    """The evaluator that tunes on a random half of each user's data, and scores the rest."""
 
     epochs: int
     seed: int
 
     def __call__(self, held_out: HeldOut) -> dict[str, Any]:
-        rng, everyone = generator(self.seed, "personalization"), held_out.users or []
+        rng = generator(self.seed, "personalization")
+        everyone = held_out.users or []
         users = [rng.permutation(own) for own in everyone if len(own) > 1]
         if not users:
             return {}

@@ -4,14 +4,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from filmfed.fl.evaluation.held_out import HeldOut
-from filmfed.fl.parts import Metric
+from filmfed.fl.held_out import HeldOut, Metric
 from filmfed.models.metrics import score
 
 
 @dataclasses.dataclass(frozen=True)
 class Pooled:
-    """filmfed's scores, and the user's own `metrics`."""
+    """The evaluator of filmfed's standard scores and of the user's own `metrics`."""
 
     metrics: Mapping[str, Metric]
 

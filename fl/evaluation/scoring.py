@@ -12,9 +12,9 @@ from filmfed.errors import InputError
 from filmfed.files import to_json
 from filmfed.fl.evaluation.by_user import by_user, dealt_like_training
 from filmfed.fl.evaluation.fine_tuning import fine_tuned
-from filmfed.fl.evaluation.held_out import Evaluator, HeldOut
 from filmfed.fl.evaluation.personalization import Personalization
 from filmfed.fl.evaluation.pooled import Pooled
+from filmfed.fl.held_out import Evaluator, HeldOut
 from filmfed.fl.simulation import Simulation
 from filmfed.imagesets.dataset import Split
 from filmfed.imagesets.partition import Clients
@@ -26,6 +26,8 @@ from filmfed.training.loop import Row
 
 
 class Scoring:
+    """Scores weights on a simulation's validation and test splits, without noise."""
+
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._parts = simulation, simulation.parts
         federation = simulation.federation
@@ -63,18 +65,19 @@ class Scoring:
                 to_json(dict(scores))
 
     def row(self, weights: Mapping[str, Any]) -> Row:
-        """The validation scores that go in a round's metrics."""
+        """Returns the validation scores that go in a round's metrics."""
         if not self._splits["validation"]:
             return {}
         held_out = self._held_out("validation", weights)
-        pooled, own = self._pooled(held_out), _scores(self._own, held_out)
+        pooled = self._pooled(held_out)
+        own = _scores(self._own, held_out)
         shown = [headline(pooled)[0], "loss", *self._pooled.metrics]
         numeric = {name: x for name, x in own.items() if isinstance(x, numbers.Real)}
         scores = {name: pooled[name] for name in shown} | numeric
         return {f"validation_{name}": value for name, value in scores.items()}
 
     def final(self, weights: Weights) -> dict[str, Any]:
-        """Every score of each split, or None where there is no such split."""
+        """Returns every score of each split, or None where there is no such split."""
         evaluators: list[Evaluator] = [self._pooled, by_user]
         if self._personalize_epochs:
             evaluators.append(Personalization(self._personalize_epochs, self._simulation.spec.seed))
@@ -90,7 +93,8 @@ class Scoring:
         return self._simulation.task.predictor(self._simulation.classifier)
 
     def _held_out(self, name: str, weights: Mapping[str, Any]) -> HeldOut:
-        split, arrays = self._splits[name], {key: np.asarray(x) for key, x in weights.items()}
+        split = self._splits[name]
+        arrays = {key: np.asarray(x) for key, x in weights.items()}
         assert split
         if name not in self._inputs:
             self._inputs[name] = self._simulation.task.inputs(split)
@@ -104,7 +108,8 @@ class Scoring:
 
     @functools.cached_property
     def _users(self) -> dict[str, Sequence[np.ndarray] | None]:
-        federation, spec = self._simulation.federation, self._simulation.spec
+        federation = self._simulation.federation
+        spec = self._simulation.spec
 
         def users_of(name: str, split: Split) -> Sequence[np.ndarray] | None:
             is_held_out_clients = (
@@ -117,7 +122,7 @@ class Scoring:
         return {name: users_of(name, split) for name, split in self._splits.items() if split}
 
     def _made_up(self, weights: Weights) -> HeldOut:
-        """Two users who each have every class twice."""
+        """Returns a split of two users, who each have every class twice."""
         classifier = self._simulation.classifier
         classes = np.tile(np.arange(classifier.num_classes), 4)
         one_hot = (classes[:, None] == np.arange(classifier.num_classes)).astype(np.uint8)

@@ -59,20 +59,27 @@ class CostConfig(AdaptationSettings, BackboneSettings):
 
     def spec(self) -> FederatedSpec:
         """Returns the spec of a run that sends the same."""
-        shared = ["algorithm", "closed_form_start", "client_rule", "mechanism", "compression"]
-        shared += ["bits", "kept_fraction", "total_rounds", "refinement_steps"]
-        values = {name: self.value_of(name) for name in shared}
-        run = FederatedConfig(adaptation="head", proximal_strength=1.0, epsilon=1.0, **values)
-        return Request("fl-train", run).spec
+        return _request_of(self).spec
+
+
+def _request_of(config: CostConfig) -> Request:
+    """Returns the request of a run that sends the same. It adds no flag that could not act."""
+    shared = ["algorithm", "closed_form_start", "client_rule", "mechanism", "compression"]
+    shared += ["bits", "kept_fraction", "refinement_steps"]
+    values = {name: config.value_of(name) for name in shared}
+    if config.algorithm != "closed_form":
+        values |= {"total_rounds": config.total_rounds, "proximal_strength": 1.0}
+    return Request("fl-train", FederatedConfig(adaptation="head", epsilon=1.0, **values))
 
 
 def _round_traffic(config: CostConfig, parameters: int) -> Traffic:
-    """From the run's own client rule, codec and mechanism."""
+    """Returns a client's bytes in a round, by the run's own rule, codec and mechanism."""
     from filmfed.backend import tf
     from filmfed.fl.clients.local_training import LocalTraining
     from filmfed.fl.codecs.encoding import Encoding
 
-    rounds, weights = config.spec().rounds, {"all": tf.TensorSpec([parameters])}
+    rounds = config.spec().rounds
+    weights = {"all": tf.TensorSpec([parameters])}
     training = LocalTraining(Parts().client_rule_for(rounds.client), rounds.client, weights)
     encoding = Encoding(Parts().codec_for(rounds.codec), training.message, seed=0)
     up, size = encoding.bytes_up, encoding.encoded.size
@@ -91,7 +98,7 @@ def _round_traffic(config: CostConfig, parameters: int) -> Traffic:
 
 
 def _model(config: CostConfig) -> tuple[str, int, int, int | None]:
-    """Its adaptation, and how many features, adapted weights and frozen weights it has."""
+    """Returns the adaptation's name, and the numbers of features, adapted and frozen weights."""
     from filmfed.models.backbones.backbone import Architecture, load_extractor
 
     if config.model_type == HUB:
@@ -106,7 +113,7 @@ def _model(config: CostConfig) -> tuple[str, int, int, int | None]:
 
 
 def communication_cost(config: CostConfig) -> dict[str, Any]:
-    """What a run like this would send, and how long it would take. It needs no weights or data.
+    """Returns what a run would send, and how long that takes. It needs no weights or data.
 
     Args:
       config: The model, the recipe, the size of the deployment, and the rates of a device.
@@ -116,18 +123,31 @@ def communication_cost(config: CostConfig) -> dict[str, Any]:
       round; the closed form alone counts as one round in which everyone takes part. Totals include
       a closed-form start. Secure aggregation's bytes count apart, but its transfers are timed.
     """
+    _request_of(config).announce_unused()
+    return _cost(config)
+
+
+def _cost(config: CostConfig) -> dict[str, Any]:
     from filmfed.privacy.mechanisms.distributed import masking_bytes
 
-    spec, (adaptation, features, adapted, frozen) = config.spec(), _model(config)
+    spec = config.spec()
+    adaptation, features, adapted, frozen = _model(config)
     parameters = adapted + (features + 1) * config.num_classes
     head = Traffic(0, 0)
     if spec.closed_form:
         head = closed_form_traffic(features, config.num_classes, spec.closed_form.refinement_steps)
     if spec.total_rounds:
-        rounds, cohort, start = spec.total_rounds, config.clients_per_round, head
-        epochs, each = config.client_epochs_per_round, _round_traffic(config, parameters)
+        rounds = spec.total_rounds
+        cohort = config.clients_per_round
+        start = head
+        epochs = config.client_epochs_per_round
+        each = _round_traffic(config, parameters)
     else:
-        rounds, cohort, start, epochs, each = 1, config.population, Traffic(0, 0), 1, head
+        rounds = 1
+        cohort = config.population
+        start = Traffic(0, 0)
+        epochs = 1
+        each = head
     has_start = bool(spec.total_rounds and spec.closed_form)
     masking = Traffic(*masking_bytes(cohort) if config.mechanism == "distributed" else (0, 0))
 
@@ -135,7 +155,8 @@ def communication_cost(config: CostConfig) -> dict[str, Any]:
         return 8e-6 * (traffic.up / config.upload_mbps + traffic.down / config.download_mbps)
 
     # The clients of a round work at the same time.
-    transfer, rate = seconds(each) + seconds(masking), config.examples_per_second
+    transfer = seconds(each) + seconds(masking)
+    rate = config.examples_per_second
     epoch = config.examples_per_client / rate if rate else None
     each_client = per_client(parameters, frozen, each)
     download = each_client["backbone_download_bytes"]
@@ -160,9 +181,10 @@ def communication_cost(config: CostConfig) -> dict[str, Any]:
 
 
 def cost_table(config: CostConfig) -> list[dict[str, Any]]:
-    """`communication_cost` of every pretrained backbone, with every adaptation of the recipe."""
+    """Returns the `communication_cost` of every pretrained backbone with every adaptation."""
+    _request_of(config).announce_unused()
     return [
-        communication_cost(
+        _cost(
             dataclasses.replace(
                 config, model_type=name, adaptation=adaptation, restore_model_path=None
             )

@@ -31,7 +31,7 @@ _GROWTH = 4
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Forecast:
-    """Times are for one process, and leave out evaluation and the closed form's sums.
+    """What a run would spend. Times are for one process, without evaluation or closed form.
 
     Attributes:
       config: The settings, with what `auto` chose.
@@ -42,15 +42,15 @@ class Forecast:
       rounds_left: All of the rounds, unless the folder holds some.
       privacy: What the finished run would state.
       account: The total that all the runs on its data would then have, unless that is public.
-      bytes_up_per_client: In a round, or in the closed form alone.
-      bytes_down_per_client: In the same.
+      bytes_up_per_client: What a client sends in a round, or in the closed form alone.
+      bytes_down_per_client: What it receives in the same.
       memory_bytes: The rehearsal's peak, and the state of correlated noise.
       noise_state_bytes: That state alone. Checkpoints hold a copy.
-      client_state_bytes: On disk, once every client has kept something.
+      client_state_bytes: The disk space, once every client has kept something.
       images_to_cache: Those whose features the cache lacks, counting each view.
-      cache_bytes: Of those features.
-      caching_seconds: To compute them.
-      seconds_per_round: None without rounds.
+      cache_bytes: The size of those features.
+      caching_seconds: The time to compute them.
+      seconds_per_round: The time of a round, or None without rounds.
     """
 
     config: FederatedConfig
@@ -74,13 +74,18 @@ class Forecast:
 
 def rehearse(simulation: Simulation, plan: Plan | None) -> dict[str, Any]:
     """Times a little of a run, and returns the fields of its `Forecast` that are about its cost."""
-    classifier, users = simulation.classifier, len(simulation.federation.clients)
-    weights, traffic = classifier.initial_weights(), head_traffic(simulation)
-    seconds, noise_state, kept = None, 0, 0
+    classifier = simulation.classifier
+    users = len(simulation.federation.clients)
+    weights = classifier.initial_weights()
+    traffic = head_traffic(simulation)
+    seconds = None
+    noise_state = 0
+    kept = 0
     seconds_per_image = _seconds_per_image(simulation)
     if simulation.spec.total_rounds:
         server = server_of(simulation, plan, weights, Secret())
-        traffic, kept = Traffic(server.bytes_up or 0, server.bytes_down), server.training.kept.size
+        traffic = Traffic(server.bytes_up or 0, server.bytes_down)
+        kept = server.training.kept.size
         seconds = _seconds_of_clients(simulation, server) + _seconds_of_server(simulation, server)
         if plan:
             noise_state = plan.mechanism.state_bytes(server.encoding.encoded.size, plan.steps)
@@ -109,7 +114,8 @@ def _seconds_of(work: Callable[[], object]) -> float:
 
 def _seconds_of_clients(simulation: Simulation, server: Server) -> float:
     """Times ever more of a cohort, until that takes long enough, and scales by the examples."""
-    rounds, federation = simulation.spec.rounds, simulation.federation
+    rounds = simulation.spec.rounds
+    federation = simulation.federation
     cohort = rounds.clients_per_round
     positions = federation.clients.positions
     drawn = generator(simulation.spec.seed, "rehearsal").permutation(len(positions))
@@ -138,7 +144,7 @@ def _seconds_of_clients(simulation: Simulation, server: Server) -> float:
 
 
 def _seconds_of_server(simulation: Simulation, server: Server) -> float:
-    """On a sum of zeros, so that no data is released."""
+    """Times the server's step on a sum of zeros, so that no data is released."""
     zero = server.aggregation.summation.zero()
     clients = tf.constant(simulation.spec.rounds.clients_per_round, tf.float32)
     total = zero._replace(client_totals=zero.client_totals._replace(clients=clients))
@@ -151,10 +157,13 @@ def _seconds_of_server(simulation: Simulation, server: Server) -> float:
 
 
 def _uncached(simulation: Simulation) -> Iterator[tuple[Split, int | None]]:
-    """For each view that the run reads from the cache, the examples that are not there yet."""
-    spec, federation, task = simulation.spec, simulation.federation, simulation.task
+    """Yields, for each view that the run reads from the cache, the examples that it lacks."""
+    spec = simulation.spec
+    federation = simulation.federation
+    task = simulation.task
     needed: list[tuple[Split | None, int | None]] = []
-    reads_cache, has_views = not simulation.classifier.extractor, spec.model.augment
+    reads_cache = not simulation.classifier.extractor
+    has_views = spec.model.augment
     if spec.closed_form or (reads_cache and not has_views):
         needed.append((federation.train, None))
     if reads_cache and has_views:
@@ -168,8 +177,9 @@ def _uncached(simulation: Simulation) -> Iterator[tuple[Split, int | None]]:
 
 
 def _seconds_per_image(simulation: Simulation) -> float:
-    """Caches two passes for each device, after one that traces. It is 0 if that was all."""
-    task, pending = simulation.task, [each for each in _uncached(simulation) if len(each[0])]
+    """Times the caching of two passes, after one that traces. Returns 0 if that was all."""
+    task = simulation.task
+    pending = [each for each in _uncached(simulation) if len(each[0])]
     if not pending or not task.extractor:
         return 0.0
     lacking, view = max(pending, key=lambda each: len(each[0]))

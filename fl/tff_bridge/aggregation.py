@@ -16,7 +16,7 @@ from filmfed.runs.checkpoints import Arrays
 
 
 class Aggregation(abc.ABC):
-    """Its base has no state.
+    """The server's half of an aggregation. This base class has no state.
 
     Attributes:
       summation: The clients' half, which workers get.
@@ -27,30 +27,34 @@ class Aggregation(abc.ABC):
     holds_noise = False
 
     @abc.abstractmethod
-    def release(self, total: PartialSum) -> Tensors: ...
+    def release(self, total: PartialSum) -> Tensors:
+        """Returns the mean that the server releases, by tensor, from a round's whole sum."""
 
     def broadcast(self) -> list[tf.Tensor]:
-        """What `summation` must be told in the coming round."""
+        """Returns what `summation` needs in the coming round, such as the clip."""
         return []
 
     def abandons(self, clients: int) -> bool:
+        """Returns whether a round in which so many clients answer must be given up."""
         return False
 
     def state(self) -> Arrays:
+        """Returns the arrays that a checkpoint must hold, by name."""
         return {}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Takes those of `state` that are there."""
+        """Loads those of the arrays of `state` that are present."""
         return
 
 
 class WeightedMean(Aggregation):
-    """For runs that are not private."""
+    """The mean of a run without privacy, in which clients are weighted by their examples."""
 
     def __init__(self, message: Layout) -> None:
         self.summation = WeightedSum(message)
 
     def release(self, total: PartialSum) -> Tensors:
+        """Returns the weighted mean, or zeros for an empty cohort."""
         with tf.device(HOST):
             weight = tf.maximum(total.client_totals.weight, 1)
             return {name: value / weight for name, value in total.sums.items()}
@@ -66,7 +70,8 @@ class StreamedProcess:
     """
 
     def __init__(self, factory: Any, specs: Any) -> None:
-        value_type, weight_type = tff.types.tensorflow_to_type(specs), tff.TensorType(np.float32)
+        value_type = tff.types.tensorflow_to_type(specs)
+        weight_type = tff.TensorType(np.float32)
         process = create_process(factory, value_type)
         self.state_type = process.initialize.type_signature.result
         client_type = tff.FederatedType((value_type, weight_type), tff.CLIENTS)
@@ -82,16 +87,19 @@ class StreamedProcess:
             self.state = dict(zip(paths, initial_state(process.initialize), strict=True))
 
     def release(self, sums: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Advances the state, and returns the process's result for these accumulated sums."""
         results = self.graphs.update(*self.state.values(), *self.graphs.report(*sums))
         self.state = dict(zip(self.state, results, strict=False))
         return results[len(self.state) :]
 
 
 def create_process(factory: Any, value_type: Any) -> Any:
+    """Returns a TFF factory's aggregation process. If it takes weights, they are float32."""
     if isinstance(factory, tff.aggregators.WeightedAggregationFactory):
         return factory.create(value_type, tff.TensorType(np.float32))
     return factory.create(value_type)
 
 
 def next_of(process: Any, state: Any, value: Any, weight: Any) -> Any:
+    """Returns the output of `process.next`, which gets `weight` only if it is weighted."""
     return process.next(state, value, weight) if process.is_weighted else process.next(state, value)

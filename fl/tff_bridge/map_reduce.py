@@ -22,6 +22,7 @@ class Graph:
 
     @property
     def input_specs(self) -> list[tf.TensorSpec]:
+        """The shape and dtype of each tensor that the graph takes."""
         inputs = self._function.inputs[: len(self.inputs)]
         return [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs]
 

@@ -27,25 +27,26 @@ def build_server_optimizer(spec: OptimizerSpec) -> Any:
 
 
 def ordered_specs(tensors: Mapping[str, Any]) -> "collections.OrderedDict[str, tf.TensorSpec]":
-    """TFF takes only ordered dicts."""
+    """Returns the tensors' specs in order of their names, since TFF takes only ordered dicts."""
     return collections.OrderedDict((n, tf.TensorSpec(tensors[n].shape)) for n in sorted(tensors))
 
 
 def descend(optimizer: Any, state: Any, weights: Any, mean_update: Any) -> tuple[Any, Any]:
-    """The next state and weights. The negative of the mean update stands for a gradient."""
+    """Returns the next state and weights. The negative mean update stands for a gradient."""
     return optimizer.next(state, weights, tf.nest.map_structure(tf.negative, mean_update))
 
 
 class ServerOptimizer:
-    """Each round's step is `decay` times as long as the one before would have been."""
+    """Holds the weights, and steps them with a TFF optimizer.
+
+    The step of the round after `n` others is scaled by `decay` to the power `n`.
+    """
 
     def __init__(self, optimizer: Any, weights: Weights, decay: float = 1.0) -> None:
         specs = ordered_specs(weights)
         initialize = tff.tensorflow.computation(lambda: optimizer.initialize(specs))
-        state_type, weights_type = (
-            initialize.type_signature.result,
-            tff.types.tensorflow_to_type(specs),
-        )
+        state_type = initialize.type_signature.result
+        weights_type = tff.types.tensorflow_to_type(specs)
 
         @tff.tensorflow.computation(state_type, weights_type, weights_type, np.float32)
         def step(state: Any, before: Any, mean_update: Any, round_index: Any) -> tuple[Any, Any]:
@@ -63,15 +64,19 @@ class ServerOptimizer:
             self.weights: Tensors = {name: tf.constant(weights[name]) for name in specs}
 
     def step(self, mean_update: Tensors, round_index: tf.Tensor) -> None:
-        update, count = [mean_update[name] for name in self.weights], len(self._state)
+        """Moves the weights by one round's mean update."""
+        update = [mean_update[name] for name in self.weights]
+        count = len(self._state)
         results = self._step(*self._state.values(), *self.weights.values(), *update, round_index)
         self._state = dict(zip(self._state, results[:count], strict=True))
         self.weights = dict(zip(self.weights, results[count:], strict=True))
 
     def state(self) -> Arrays:
+        """Returns the weights and the optimizer's state, as arrays by name."""
         weights = {f"weights/{name}": value for name, value in self.weights.items()}
         return {name: value.numpy() for name, value in (weights | self._state).items()}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Loads the weights, and whatever the arrays hold of the optimizer's state."""
         self._state = {path: tf.constant(arrays.get(path, x)) for path, x in self._state.items()}
         self.weights = {name: tf.constant(arrays[f"weights/{name}"]) for name in self.weights}

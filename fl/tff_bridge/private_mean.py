@@ -30,7 +30,11 @@ from filmfed.spec.plans import adaptive_clip_of, split_noise
 def private_mean_factory(
     spec: RoundsSpec, plan: Plan, size: int, secret: Secret, rounds: float = math.inf
 ) -> Any:
-    """It aggregates vectors of `size` numbers, and adds noise at most `rounds` times."""
+    """Returns a TFF factory for the noised mean of clipped vectors of `size` numbers.
+
+    `spec` gives the clip, `plan` the mechanism, and `secret` the noise. The process refuses to add
+    noise more than `rounds` times.
+    """
     mechanism, clip = plan.mechanism, spec.clip
     assert clip
     expected = float(plan.sample_size) * (1 - spec.mechanism.client_dropout)
@@ -50,7 +54,7 @@ def private_mean_factory(
 
 
 class PrivateMean(Aggregation):
-    """The engine clips and sums many clients at once, in place of the process's `work`."""
+    """The server's half of the private mean. The engine does the clipping and the sum."""
 
     def __init__(self, spec: RoundsSpec, plan: Plan, message: Layout, secret: Secret) -> None:
         self._message, self._mechanism = message, plan.mechanism
@@ -67,12 +71,15 @@ class PrivateMean(Aggregation):
         self._stored = {f"mechanism/{name}": path for name, path in named.items()}
 
     def broadcast(self) -> list[tf.Tensor]:
+        """Returns the coming round's clip."""
         return [self._process.state[self._clip]]
 
     def abandons(self, clients: int) -> bool:
+        """Returns whether the mechanism refuses so few clients."""
         return self._mechanism.abandons(clients)
 
     def release(self, total: PartialSum) -> Tensors:
+        """Returns the noised sum over the expected cohort size, and advances the mechanism."""
         with tf.device(HOST):
             vector = tf.constant(self._message.join_arrays(total.sums))
             sums = Sums(vector, total.client_totals.clients, total.client_totals.unclipped)
@@ -80,9 +87,11 @@ class PrivateMean(Aggregation):
             return tf.nest.map_structure(tf.constant, self._message.split_array(np.asarray(mean)))
 
     def state(self) -> Arrays:
+        """Returns the clip, the count of releases, and the mechanism's own state."""
         return {name: self._process.state[path].numpy() for name, path in self._stored.items()}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Loads those of the arrays of `state` that are present."""
         for name, path in self._stored.items():
             if name in arrays:
                 self._process.state[path] = tf.constant(arrays[name])

@@ -5,7 +5,6 @@ can outlive Python. Importing this module replaces it with the MapReduce runtime
 """
 
 import collections
-import contextlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -35,7 +34,7 @@ _NO_GRAPPLER.graph_options.rewrite_options.disable_meta_optimizer = True
 
 
 def leaves(type_spec: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """The path and type of each tensor, in the order that graphs take and return them."""
+    """Yields the path and type of each tensor, in the order in which graphs take them."""
     if isinstance(type_spec, tff.FederatedType):
         yield from leaves(type_spec.member, path)
     elif isinstance(type_spec, tff.StructType):
@@ -55,13 +54,15 @@ def _tensor_names(binding: Any) -> list[str]:
 
 
 def graph_of(computation: Any) -> Graph:
-    """Of a TensorFlow computation."""
+    """Returns the graph of a `tff.tensorflow.computation`."""
     proto = tff.framework.serialize_computation(computation).tensorflow
-    inputs, outputs = _tensor_names(proto.parameter), _tensor_names(proto.result)
+    inputs = _tensor_names(proto.parameter)
+    outputs = _tensor_names(proto.result)
     return Graph(proto.graph_def.value, inputs, outputs, proto.initialize_op)
 
 
 def map_reduce_graphs(computation: Any) -> MapReduceGraphs:
+    """Compiles a federated computation to MapReduce form, and returns its seven graphs."""
     form = tff.backends.mapreduce.get_map_reduce_form_for_computation(computation, _NO_GRAPPLER)
     if form.securely_aggregates_tensors:
         raise NotImplementedError("filmfed's runtime does not run secure sums.")
@@ -75,6 +76,7 @@ def _initializer(initialize: Any) -> Graph:
 
 
 def initial_state(initialize: Any) -> list[tf.Tensor]:
+    """Runs a process's `initialize` computation, and returns the state's tensors."""
     return _initializer(initialize)()
 
 
@@ -97,7 +99,7 @@ def _flatten(value: Any, type_spec: Any) -> list[tf.Tensor]:
 
 
 def as_python(flat: Iterable[Any], type_spec: Any) -> Any:
-    """One value for each tensor of the type, in the type's own Python containers."""
+    """Returns flat values, one for each tensor of a TFF type, in that type's containers."""
     member = type_spec.member if isinstance(type_spec, tff.FederatedType) else type_spec
     return tff.types.type_to_py_container(_unflatten(iter(flat), member), member)
 
@@ -119,6 +121,7 @@ class InProcessContext(tff.framework.SyncContext):  # type: ignore[name-defined]
         self._compiled = collections.OrderedDict()
 
     def invoke(self, comp: Any, arg: Any) -> Any:
+        """Returns the computation's result for this argument, in NumPy values."""
         if comp not in self._compiled:
             self._compiled[comp] = self._compile(comp)
         self._compiled.move_to_end(comp)
@@ -152,13 +155,6 @@ class InProcessContext(tff.framework.SyncContext):  # type: ignore[name-defined]
             return graphs.update(*state, *graphs.report(*total))
 
         return run_round
-
-
-@contextlib.contextmanager
-def using(context: Any) -> Iterator[None]:
-    """Runs computations in another TFF context for a while."""
-    with tff.framework.get_context_stack().install(context):
-        yield
 
 
 tff.framework.set_default_context(InProcessContext())

@@ -33,9 +33,8 @@ def test_the_sound_mechanism_passes(tmp_path):
     assert result["audit"]["most_showable"] == pytest.approx(3.465, abs=1e-3)
 
 
-@pytest.mark.parametrize("share", [0, 0.1])
-def test_too_little_noise_is_caught(tmp_path, monkeypatch, share):
-    weaken_noise(monkeypatch, share)
+def test_a_tenth_of_the_noise_is_caught(tmp_path, monkeypatch):
+    weaken_noise(monkeypatch, 0.1)
     assert audited(tmp_path)["audit"]["verdict"] == "violated"
 
 

@@ -28,6 +28,20 @@ class Rule(fl.ClientRule):
 
 
 @dataclasses.dataclass
+class Colluding(fl.ClientRule):
+    """Either the named client or all the others follow the sum of the cohort's gradients."""
+
+    named: bool
+
+    def step(self, gradient, client, broadcast):
+        share = tf.cast(client.is_among(["c0000"]) == self.named, tf.float32)
+        return {
+            name: value + tf.tensordot(share, tf.reduce_sum(value, 0), 0)
+            for name, value in gradient.items()
+        }, {}
+
+
+@dataclasses.dataclass
 class Doubled(privacy.Mechanism):
     factor: float = 2
 
@@ -82,6 +96,8 @@ def test_your_own_mechanism_has_its_epsilon_and_its_noise(tmp_path, monkeypatch)
         ({"metrics": [len]}, "must be a dict"),
         ({"evaluator": lambda held_out: 1}, "must return a dict"),
         ({"callback": 3}, "must be a function"),
+        ({"client_rule": Colluding(named=True)}, "depends on the others"),
+        ({"client_rule": Colluding(named=False)}, "depends on the others"),
     ],
 )
 def test_a_broken_part_is_refused_before_training(tmp_path, parts, message):
@@ -98,14 +114,13 @@ def all_parts(number):
         "loss": lambda labels, logits: tf.reduce_sum(logits**2, 1) / number,
         "evaluator": lambda held_out: {"mine": number},
         "metrics": {"constant": lambda labels, logits: number},
-        "callback": lambda progress: progress.round == number,
     }
 
 
 def test_changing_any_part_never_returns_an_old_result(tmp_path):
     config, first = small.config(tmp_path, **PRIVATE), all_parts(2)
     result = fl.train(config, small.vectors(), **first)
-    assert (result["test"]["mine"], result["test"]["constant"], result["stopped_after"]) == (2,) * 3
+    assert (result["test"]["mine"], result["test"]["constant"]) == (2, 2)
     assert fl.train(config, small.vectors(), **all_parts(2)) == result
     for name, other in all_parts(3).items():
         for part in (other, None):
@@ -120,9 +135,45 @@ def test_a_callback_sees_nothing_without_noise_and_a_stop_saves_no_epsilon(tmp_p
         return True
 
     stopped = fl.train(small.config(tmp_path / "a", **PRIVATE), small.vectors(), callback=stop)
-    whole = fl.train(small.config(tmp_path / "b", **PRIVATE), small.vectors())
-    assert (len(stopped.history), len(whole.history)) == (1, 3)
-    assert stopped["privacy"]["epsilon"] == whole["privacy"]["epsilon"]
+    whole = privacy.BudgetConfig(sampling_rate=0.5, steps=3, delta=1e-5, **PRIVATE)
+    assert len(stopped.history) == stopped["stopped_after"] == 1
+    assert stopped["privacy"]["epsilon"] == privacy.compute_budget(whole).epsilon
+
+
+def test_only_true_from_a_callback_stops_a_run(tmp_path):
+    answers = iter([None, False, np.False_, 17, 1, "stop", [True], np.True_])
+    config = small.config(tmp_path, total_rounds=10)
+    assert fl.train(config, small.vectors(), callback=lambda _: next(answers))["stopped_after"] == 8
+
+
+def test_a_run_resumes_under_another_callback_or_none(tmp_path):
+    config, logged = small.config(tmp_path, seconds_per_checkpoint=0, **PRIVATE), []
+
+    def crash(progress):
+        if progress.round == 2:
+            raise RuntimeError("power cut")
+
+    with pytest.raises(RuntimeError, match="power cut"):
+        fl.train(config, small.vectors(), callback=crash)
+    result = fl.train(config, small.vectors(), callback=lambda seen: logged.append(seen.round))
+    assert logged == [2, 3]
+    assert result["privacy"]["steps"] == 4  # The first callback saw a round that was then lost.
+    assert fl.train(config, small.vectors()) == result
+
+
+def test_a_string_fingerprint_on_a_function_stands_for_its_code_and_state(tmp_path):
+    def metrics(value, version):
+        def constant(labels, logits):
+            return value
+
+        constant.fingerprint = version
+        return {"constant": constant}
+
+    config = small.config(tmp_path, algorithm="closed_form")
+    result = fl.train(config, small.vectors(), metrics=metrics(1, "first"))
+    assert fl.train(config, small.vectors(), metrics=metrics(2, "first")) == result
+    with pytest.raises(InputError, match="its metrics changed"):
+        fl.train(config, small.vectors(), metrics=metrics(1, "second"))
 
 
 def test_a_sweep_takes_data_in_memory_and_parts_and_gives_one_history(tmp_path):
@@ -153,6 +204,7 @@ def test_a_fingerprint_is_the_same_in_every_process_and_follows_code_and_globals
         command = [sys.executable, "-c", SCRIPT.format(rate=rate, body=body)]
         return subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": hash_seed})
 
-    assert found() == found(hash_seed="2")
-    assert len({found(), found(rate=2), found(body="-x")}) == 3
+    first = found()
+    assert first == found(hash_seed="2")
+    assert len({first, found(rate=2), found(body="-x")}) == 3
     assert fingerprint(Rule(np.zeros(2000))) != fingerprint(Rule(np.eye(1, 2000, 1000)[0]))

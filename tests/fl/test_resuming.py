@@ -36,9 +36,8 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, algorithm):
     config = small.config(broken, algorithm=algorithm, **PRIVATE)
     crash_in_round(monkeypatch, config, 3)
     secrets = list(broken.glob("checkpoints/secret-*"))
-    assert [stat.S_IMODE(path.stat().st_mode) for path in secrets] == [0o600] * (
-        algorithm == "dp_ftrl"
-    )
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in secrets]
+    assert modes == ([0o600] if algorithm == "dp_ftrl" else [])
 
     assert fl.train(config, small.vectors())["privacy"] == expected["privacy"]
     small.assert_same(small.weights_of(broken), small.weights_of(whole))

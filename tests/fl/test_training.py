@@ -94,7 +94,7 @@ def test_the_closed_form_start_and_the_rounds_share_one_epsilon(tmp_path):
         steps=3,
         delta=privacy["delta"],
     )
-    assert len(privacy["one_off_noise_multipliers"]) == 3
+    assert len(privacy["one_off_noise_multipliers"]) == 3 + 8 + 1  # With its refinement.
     assert compute_budget(rounds_alone).epsilon < 0.9 * privacy["epsilon"] < 0.9 * 4.0001
     assert result["test"]["accuracy"] >= 0.9
 
@@ -111,11 +111,18 @@ def test_the_closed_form_head_takes_multi_label_data(tmp_path):
 
 
 def test_users_own_aggregator_and_optimizer_run_and_claim_no_privacy(tmp_path):
-    clipped = fl.tff.aggregators.clipping_factory(0.01, fl.tff.aggregators.MeanFactory())
+    class Clipped(fl.tff.aggregators.WeightedAggregationFactory):
+        def create(self, value_type, weight_type):
+            factory = fl.tff.aggregators.clipping_factory(0.01, fl.tff.aggregators.MeanFactory())
+            return factory.create(value_type, weight_type)
+
+        def __call__(self, updates):
+            raise AssertionError("A factory was taken for a plain function.")
+
+    clipped = Clipped()
     own = {"aggregator": clipped, "server_optimizer": fl.tff.learning.optimizers.build_sgdm(1.0)}
-    assert (
-        fl.train(small.config(tmp_path, sampler="fixed"), small.vectors(), **own)["privacy"] is None
-    )
+    result = fl.train(small.config(tmp_path, sampler="fixed"), small.vectors(), **own)
+    assert result["privacy"] is None
     assert 0 < np.linalg.norm(small.weights_of(tmp_path)["head.weight"]) <= 3 * 0.01
     with pytest.raises(InputError, match="cannot account"):
         fl.train(small.config(tmp_path, epsilon=1), small.vectors(), **own)

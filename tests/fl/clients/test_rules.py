@@ -17,6 +17,7 @@ from filmfed.imagesets.partition import federate
 from filmfed.privacy import PoissonSampler
 from filmfed.privacy.secret import Secret
 from tests.fl import small
+from tests.specs import spec_of
 
 CLIP = 0.3
 FED_AVG = {
@@ -38,7 +39,8 @@ MOMENTUM_AND_DECAY = {
 def in_numpy(config, arrays):
     """The head after the config's rounds. The last row is the bias."""
     x, targets = np.c_[arrays["x_train"], np.ones(37)], np.eye(3)[arrays["y_train"]]
-    schedule = Schedule(federate(from_arrays(arrays), config, 0).clients, config, 0)
+    spec = spec_of(config)
+    schedule = Schedule(federate(from_arrays(arrays), spec.clients, 0).clients, spec.rounds.client)
     weights, common, controls = np.zeros((7, 3)), np.zeros((7, 3)), np.zeros((8, 7, 3))
     for index in range(config.total_rounds):
         total, rate = 0, 0.1 * config.client_learning_rate_decay**index
@@ -81,8 +83,8 @@ def test_scaffold_gives_the_numbers_worked_by_hand():
         def times(self, factor):
             return {"w": factor * tf.constant([3.0])}
 
-    rule = Scaffold(fl.FederatedConfig(client_learning_rate=0.1))
-    client = fl.Client({"w": tf.zeros(1)}, {}, slot([0.5]), steps=tf.constant([2.0]))
+    rule = Scaffold(spec_of(small.config("unused", client_learning_rate=0.1)).rounds.client)
+    client = fl.Client({"w": tf.zeros(1)}, {}, slot([0.5]), steps=tf.constant([2.0]), id=None)
     broadcast = fl.Broadcast({}, slot(0.1), tf.zeros([]), [])
     change, _ = rule.step(Gradient(), client, broadcast)
     assert float(change["w"][0]) == pytest.approx(-0.1 * 3 + (0.1 - 0.5) / 2)
@@ -130,7 +132,7 @@ def test_the_store_holds_a_hundred_thousand_clients_and_forgets_what_was_replace
     assert states._database.execute("SELECT COUNT(*) FROM states").fetchone() == (100_000,)
 
 
-def test_kept_state_is_refused_where_one_clients_turn_displaces_anothers(tmp_path):
+def test_kept_state_is_refused_where_one_client_changes_when_others_take_part(tmp_path):
     config = small.config(tmp_path, noise_multiplier=1, sampler="fixed", **SCAFFOLD)
     with pytest.raises(InputError, match="--sampler=poisson"):
         fl.train(config, small.vectors())

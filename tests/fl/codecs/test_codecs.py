@@ -8,12 +8,15 @@ from filmfed.backend import tf
 from filmfed.fl.parts import Parts
 from filmfed.privacy import BudgetConfig, compute_budget
 from tests.fl import small
+from tests.specs import spec_of
 
 MESSAGE = tf.constant(np.random.default_rng(0).standard_normal(40), tf.float32)
 
 
 def codec_of(compression, **settings):
-    return Parts().codec_for(fl.FederatedConfig(compression=compression, **settings))
+    return Parts().codec_for(
+        spec_of(small.config("unused", compression=compression, **settings)).rounds.codec
+    )
 
 
 def received(codec, draw):

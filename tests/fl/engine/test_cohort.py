@@ -12,9 +12,9 @@ from filmfed.fl.engine.group_steps import GroupSteps
 from filmfed.fl.engine.schedule import Schedule
 from filmfed.imagesets import from_arrays
 from filmfed.imagesets.partition import Clients
-from filmfed.training.task import Task
 from tests.fl import small
 from tests.fl.bench import Bench, images
+from tests.specs import spec_of, task_of
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_multi_label_clients_train_alike_in_any_physical_batch():
 
 def test_mixed_precision_on_a_cpu_warns_and_stays_in_float32(capsys):
     exact, asked = (
-        Task(small.config("unused", mixed_precision=flag, **small.TINY_RESNET), images())
+        task_of(small.config("unused", mixed_precision=flag, **small.TINY_RESNET), images())
         for flag in (False, True)
     )
     assert asked.extractor.fingerprint == exact.extractor.fingerprint
@@ -95,17 +95,17 @@ def test_cohorts_of_any_size_cause_no_new_traces(monkeypatch):
 
 
 def test_a_client_is_shuffled_cut_repeated_and_batched_by_its_name_alone():
-    settings = small.config("unused", max_elements_per_client=5)
+    settings = spec_of(small.config("unused", max_elements_per_client=5)).rounds.client
     crowd = Clients(np.array(["a", "b"]), [np.arange(20, 40), np.arange(9)])
     alone = Clients(np.array(["b"]), [np.arange(9)])
-    steps = Schedule(alone, settings, 0).steps(np.array([0]), 7)
+    steps = Schedule(alone, settings).steps(np.array([0]), 7)
     seen = np.concatenate([step.positions for step in steps])
     assert [len(step.positions) for step in steps] == [4, 4, 2]
     assert len(set(seen)) == 5
     assert list(seen[:5]) == list(seen[5:])
-    together = Schedule(crowd, settings, 0).steps(np.array([0, 1]), 7)
+    together = Schedule(crowd, settings).steps(np.array([0, 1]), 7)
     assert [p for step in together for p in step.positions if p < 9] == list(seen)
-    assert list(Schedule(alone, settings, 0).steps(np.array([0]), 8)[0].positions) != list(seen[:4])
+    assert list(Schedule(alone, settings).steps(np.array([0]), 8)[0].positions) != list(seen[:4])
 
 
 def test_each_logical_device_holds_a_backbone_and_trains_its_share():

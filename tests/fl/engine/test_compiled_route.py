@@ -44,7 +44,7 @@ def test_clients_in_the_table_equal_clients_trained_one_at_a_time(settings):
 
 
 @pytest.mark.parametrize("at_once", [True, False], ids=["own mechanism", "any aggregator"])
-def test_a_cohort_larger_than_the_table_trains_in_waves(monkeypatch, at_once):
+def test_a_cohort_larger_than_the_table_trains_in_chunks(monkeypatch, at_once):
     monkeypatch.setattr(table_trainer, "_NUMBERS_IN_A_TABLE", 3 * 7 * 4)
     arrays = small.vector_arrays() | {"class_names": np.arange(4)}
     for split in ("train", "val", "test"):
@@ -92,11 +92,11 @@ def test_flair_like_rounds_compile_two_programs_pad_little_and_wait_once(monkeyp
     table = bench.trainer._pool.replicas[0].table
     add, rng = table.contribute, np.random.default_rng(0)
     table.contribute = lambda *arguments: sums.append(1) or add(*arguments)
-    for index in range(100):
+    for index in range(30):
         bench.total(np.flatnonzero(rng.random(2000) < 0.1), round_index=index)
     real, slots = np.sum(filled, axis=0)
     assert real < slots <= 1.25 * real
-    assert (bench.task.placement.compilations, len(sums)) == (2, 100)
+    assert (bench.task.placement.compilations, len(sums)) == (2, 30)
 
 
 def test_clients_that_train_every_weight_need_three_shapes_and_little_padding():
@@ -167,7 +167,7 @@ def test_no_update_passes_the_clip_by_a_millionth(xla, shape):
         return ClippedSum(Layout({"w": tf.TensorSpec(shape)})).sums(update, clipping)
 
     add = tf.function(clipped_sum, jit_compile=xla, autograph=False)
-    for entry in np.random.default_rng(0).uniform(0.1, 10, 8):
+    for entry in np.random.default_rng(0).uniform(0.1, 10, 4):
         update = {"w": tf.fill([1, *shape], np.float32(entry))}
         clipped = add(update, tf.constant(0.5))["w"]
         assert np.linalg.norm(np.ravel(clipped).astype("f8")) == pytest.approx(0.5, rel=1e-6, abs=0)

@@ -11,6 +11,7 @@ from filmfed.fl.evaluation.personalization import Personalization
 from filmfed.imagesets import from_arrays
 from filmfed.imagesets.partition import federate
 from tests.fl import small
+from tests.specs import spec_of
 
 
 def held_out(predicted, users, **more):
@@ -61,7 +62,7 @@ def test_fine_tuning_helps_users_whose_labels_differ_and_leaves_the_model(tmp_pa
 def test_made_up_users_are_tested_on_the_classes_that_they_train_on():
     arrays = small.vector_arrays([90])
     config = small.config("unused", partition="dirichlet", num_clients=9, dirichlet_alpha=0.01)
-    federation = federate(from_arrays(arrays), config, 0)
+    federation = federate(from_arrays(arrays), spec_of(config).clients, 0)
     trained = [set(federation.train.labels[own]) for own in federation.clients.positions]
     users = dealt_like_training(arrays["y_test"], federation, 0)
     assert sorted(np.concatenate(users)) == list(range(30))

@@ -1,6 +1,7 @@
 """What --algorithm=auto chooses, and what it leaves to the user."""
 
 import dataclasses
+import functools
 import json
 import logging
 import math
@@ -11,13 +12,14 @@ import pytest
 
 from filmfed import InputError, fl
 from filmfed.fl.parts import Parts
-from filmfed.fl.planning import auto
 from filmfed.flags import launcher
 from filmfed.imagesets import from_arrays
 from filmfed.reports.runs import read_runs
-from filmfed.runs.naming import folder_of
-from filmfed.training import choice
+from filmfed.spec.auto import federated as auto
+from filmfed.spec.auto.choice import settled
+from filmfed.training.opening import default_folder
 from tests.fl import small
+from tests.specs import request_of, spec_of
 
 CROWD = [3] * 60
 
@@ -28,9 +30,9 @@ def config_of(folder=None, **settings):
 
 
 def chosen(dataset=None, parts=None, **settings):
-    config = config_of(**settings)
-    _, flags = auto.choose(config, dataset or small.vectors(CROWD), parts or Parts())
-    return dataclasses.replace(config, **flags)
+    dataset, parts = dataset or small.vectors(CROWD), parts or Parts()
+    choose = functools.partial(auto.choose, dataset=dataset, model=parts.model, mechanism=None)
+    return settled(parts.request("fl-train", config_of(**settings)), dataset, {}, choose).in_effect
 
 
 def without_test_split(sizes=CROWD):
@@ -51,10 +53,10 @@ def test_it_says_what_it_chose_scores_held_out_users_and_keeps_its_choice(
     (run,) = read_runs([str(tmp_path)]).runs
     assert (run.settings["algorithm"], run.settings["adaptation"]) == ("closed_form", "head")
 
-    monkeypatch.setattr(choice, "TEST_FRACTION", 0.5)
+    monkeypatch.setattr(auto, "TEST_FRACTION", 0.5)
     (tmp_path / "result.json").unlink()
     assert fl.train(config_of(tmp_path), without_test_split())["test"] == result["test"]
-    with pytest.raises(InputError, match="--total_rounds was None and is now 100"):
+    with pytest.raises(InputError, match="--total_rounds was not given and is now 100"):
         fl.train(config_of(tmp_path, total_rounds=100), without_test_split())
 
 
@@ -93,7 +95,7 @@ def test_a_bounded_cohort_is_never_asked_for_more(tmp_path):
 )
 def test_flags_of_rounds_win_even_at_their_defaults(given):
     config = chosen(**given)
-    assert config.rounds
+    assert spec_of(config).total_rounds
     assert {name: getattr(config, name) for name in given} == given
 
 
@@ -103,7 +105,7 @@ def test_other_given_flags_win_too():
     assert chosen(images, adaptation="film", **small.TINY_RESNET).adaptation == "film"
     assert chosen(refinement_steps=0).refinement_steps == 0 < chosen().refinement_steps
     assert chosen(without_test_split(), test_fraction=0).test_fraction == 0
-    assert chosen(parts=Parts(callback=print)).rounds
+    assert chosen(parts=Parts(callback=print)).algorithm == "fedavgm"
 
 
 def test_film_needs_little_noise_and_a_gpu(monkeypatch):
@@ -123,9 +125,8 @@ def test_a_given_default_stays_given_through_flags_copies_and_folder_names():
     for config, is_given in ((typed, True), (untyped, False)):
         copy = pickle.loads(pickle.dumps(dataclasses.replace(config, seed=1)))
         assert copy.is_given("clients_per_round") == is_given
-    assert folder_of(config_of(refinement_steps=0), "fl-train") != folder_of(
-        config_of(), "fl-train"
-    )
+    given, left_open = request_of(config_of(refinement_steps=8)), request_of(config_of())
+    assert default_folder(given, {}, None) != default_folder(left_open, {}, None)
 
 
 def test_the_default_algorithm_points_to_auto_and_warns_of_no_score(tmp_path, caplog):

@@ -25,14 +25,14 @@ def cost(**settings):
     ],
 )
 def test_a_run_sends_what_was_planned(tmp_path, recipe):
-    config = small.config(tmp_path, epsilon=8, **MODEL | SIZES | recipe)
+    config = small.config(tmp_path, epsilon=8, accountant="rdp", **MODEL | SIZES | recipe)
     recorded = fl.train(config, from_arrays(small.image_arrays()))["communication"]
     planned = cost(population=4, **recipe)
     assert recorded == {name: planned[name] for name in recorded}
 
 
 def test_the_closed_form_of_flair_sends_a_matrix_of_features_once():
-    planned = fl.communication_cost(fl.CostConfig(algorithm="closed_form"))
+    planned = fl.communication_cost(fl.CostConfig(algorithm="closed_form", refinement_steps=0))
     assert planned["bytes_up_per_client"] == 4 * (512 + 17 + 512 * 512 + 512 * 17)
     assert planned["bytes_up"] == 41_131 * planned["bytes_up_per_client"]
 
@@ -49,7 +49,6 @@ def test_a_devices_rate_gives_its_computing_time(capsys):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"bits": 8}, "--bits is for"),
         ({"algorithm": "closed_form", "mechanism": "local"}, "trusted server"),
         ({"examples_per_second": 0}, "above 0"),
     ],
@@ -57,3 +56,11 @@ def test_a_devices_rate_gives_its_computing_time(capsys):
 def test_what_a_run_would_refuse_has_no_cost(settings, message):
     with pytest.raises(InputError, match=message):
         cost(**settings)
+
+
+def test_only_a_flag_that_cannot_act_is_named(caplog):
+    cost(algorithm="closed_form")
+    plain = cost()
+    assert "makes no use" not in caplog.text
+    assert cost(bits=8) == plain
+    assert "makes no use of --bits." in caplog.text

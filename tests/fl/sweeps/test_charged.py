@@ -2,6 +2,7 @@
 
 import dataclasses
 import stat
+from unittest import mock
 
 import dp_accounting
 import numpy as np
@@ -9,14 +10,12 @@ import pytest
 from dp_accounting.dp_event import RepeatAndSelectDpEvent
 
 from filmfed import InputError, fl
-from filmfed.fl.parts import Parts
-from filmfed.fl.sweeps.charged import ChargedSweep
-from filmfed.fl.training import load_simulation
 from filmfed.imagesets import from_arrays
+from filmfed.models.classifier import Model
 from filmfed.privacy.search import Search
 from filmfed.privacy.secret import Secret
 from filmfed.reports.runs import read_runs
-from tests.centralized.small import interrupt
+from filmfed.training.search import ChargedSearch
 from tests.fl import small
 
 CHARGED = {"charge_tuning": True, "tune_trials": 4, "epsilon": 6, "delta": 1e-4}
@@ -26,9 +25,10 @@ def config_of(folder, **settings):
     return small.config(folder, fl.FederatedSweepConfig, **CHARGED | settings)
 
 
-def search_of(dataset, **settings):
-    config = config_of("unused", accountant="rdp", **settings)
-    return ChargedSweep(config, load_simulation(config, dataset, Parts(), {}), [])
+def search_of(folder, dataset, **settings):
+    """Returns the search that a sweep would run."""
+    with mock.patch("filmfed.training.lifecycle.run_to_end", lambda run, request, search: search):
+        return fl.sweep(config_of(folder, **settings), dataset)
 
 
 def test_the_whole_search_costs_the_budget_and_only_the_winner_is_kept(tmp_path, monkeypatch):
@@ -59,12 +59,14 @@ def test_the_whole_search_costs_the_budget_and_only_the_winner_is_kept(tmp_path,
 
 
 def test_the_number_of_trials_outlives_an_interruption_and_the_best_wins(tmp_path, monkeypatch):
-    tried, draws, trial = [], iter([4, 1]), ChargedSweep._trial
+    tried, draws, trial = [], iter([4, 1]), ChargedSearch._trial
     monkeypatch.setattr(Search, "draw_count", lambda *_: next(draws))
-    monkeypatch.setattr(
-        ChargedSweep, "_trial", lambda *call: tried.append(trial(*call)) or tried[-1]
-    )
-    interrupt(monkeypatch, ChargedSweep, "_trial", 1)
+
+    def recorded(*call):
+        tried.append(trial(*call))
+        return tried[-1]
+
+    monkeypatch.setattr(ChargedSearch, "_trial", mock.Mock(side_effect=KeyboardInterrupt))
     settings = {"mechanism": "blt", "public_validation": True, "epsilon": 300}
     config = config_of(tmp_path, grid=("server_learning_rate=0,0.5",), **settings)
     with pytest.raises(KeyboardInterrupt):
@@ -72,6 +74,7 @@ def test_the_number_of_trials_outlives_an_interruption_and_the_best_wins(tmp_pat
     (secret,) = tmp_path.glob("checkpoints/secret-*")
     assert stat.S_IMODE(secret.stat().st_mode) == 0o600
 
+    monkeypatch.setattr(ChargedSearch, "_trial", recorded)
     result = fl.sweep(config, small.vectors())
     assert len(tried) == 4 and not secret.exists()
     assert {point["server_learning_rate"] for _, point, _ in tried} == {0, 0.5}
@@ -80,14 +83,17 @@ def test_the_number_of_trials_outlives_an_interruption_and_the_best_wins(tmp_pat
     assert not result["privacy"]["one_off_noise_multipliers"]
 
 
-def test_a_user_moves_the_score_by_at_most_1_under_noise_that_is_paid_for():
+def test_a_user_moves_the_score_by_at_most_1_under_noise_that_is_paid_for(tmp_path):
     arrays, weights = small.vector_arrays([3, 3, 3, 3, 60]), {"head.bias": np.zeros(3, "f4")}
     weights["head.weight"] = np.eye(6, 3, dtype="f4")
     fewer = {name: x[:12] if name.endswith("train") else x for name, x in arrays.items()}
     budget = {"epsilon": None, "noise_multiplier": 2}
-    larger, smaller = (search_of(from_arrays(each), **budget) for each in (arrays, fewer))
-    assert 0.9 < larger._score(weights, Secret(0)) - smaller._score(weights, Secret(0)) <= 1 + 1e-9
-    scores = [smaller._score(weights, Secret(seed)) for seed in range(40)]
+    larger, smaller = (
+        search_of(tmp_path / "run", from_arrays(each), **budget) for each in (arrays, fewer)
+    )
+    model = Model(larger.task.classifier, weights)
+    assert 0.9 < larger._score(model, Secret(0)) - smaller._score(model, Secret(0)) <= 1 + 1e-9
+    scores = [smaller._score(model, Secret(seed)) for seed in range(40)]
     assert np.std(scores) == pytest.approx(smaller.plan.full_batch_noise[-1], rel=0.25)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from filmfed import InputError, fl
-from filmfed.fl.sweeps import grid
+from filmfed.fl import sweeping
 from tests.fl import small
 
 
@@ -34,12 +34,13 @@ def test_a_failed_run_loses_no_other_and_finished_ones_are_kept(tmp_path, data_p
 
 
 def test_the_papers_grid_chooses_on_validation_in_two_stages(tmp_path, data_path, monkeypatch):
-    def train(parts, dataset, config):
+    def train(parts, dataset, request):
+        config = request.config
         distance = abs(math.log(config.server_learning_rate / 0.5)) + config.client_learning_rate
-        score = -distance + config.quantile
+        score = -distance + (config.target_unclipped_quantile or 0)
         return {"validation": {"accuracy": score}, "test": {"accuracy": -score}, "privacy": None}
 
-    monkeypatch.setattr(grid, "run_with", train)
+    monkeypatch.setattr(sweeping, "run_with", train)
     plain = fl.sweep(sweep_config(tmp_path / "plain", data_path, epsilon=8, seeds=2))
     assert [run["settings"].get("epsilon") for run in plain["runs"]] == [None] * 18
     result = fl.sweep(sweep_config(tmp_path, data_path, epsilon=8, seeds=2, paper_grid=True))

@@ -10,11 +10,11 @@ import pytest
 from filmfed import fl
 from filmfed.backend import tf
 from filmfed.fl.engine.schedule import Schedule
-from filmfed.fl.tff_bridge.runtime import using
 from filmfed.imagesets import from_arrays
 from filmfed.imagesets.partition import federate
 from tests.fl import small
 from tests.keras_2 import needs_tf_keras
+from tests.specs import spec_of
 
 ROUNDS = 3
 EVERYONE = {"total_rounds": ROUNDS, "clients_per_round": 4, "sampler": "fixed"}
@@ -35,7 +35,10 @@ def stock_executor(tmp_path_factory):
 
         @contextlib.contextmanager
         def installed():
-            with mock.patch("subprocess.Popen", Worker), using(context):
+            with (
+                mock.patch("subprocess.Popen", Worker),
+                fl.tff.framework.get_context_stack().install(context),
+            ):
                 yield
 
         try:
@@ -48,8 +51,9 @@ def stock_executor(tmp_path_factory):
 
 def client_datasets(config, arrays, round_index):
     """Each client's batches, in the order that the run uses."""
-    clients = federate(from_arrays(arrays), config, 0).clients
-    schedule = Schedule(clients, config, config.seed)
+    spec = spec_of(config)
+    clients = federate(from_arrays(arrays), spec.clients, 0).clients
+    schedule = Schedule(clients, spec.rounds.client)
     for client in range(len(clients)):
         steps = schedule.steps(np.array([client]), round_index)
         seen = np.concatenate([step.positions for step in steps])
@@ -69,7 +73,11 @@ def test_batched_rounds_equal_the_full_process_here_and_on_the_stock_executor(
 ):
     arrays = small.image_arrays()
     config = small.config(
-        tmp_path, adaptation="film", noise_multiplier=0, **EVERYONE, **small.TINY_RESNET
+        tmp_path,
+        adaptation="film",
+        noise_multiplier=0,
+        **EVERYONE,
+        **small.TINY_RESNET | {"feature_block": 1},
     )
     fl.train(config, from_arrays(arrays))
     batched = small.weights_of(tmp_path)

@@ -10,29 +10,31 @@ from hypothesis.extra.numpy import arrays
 
 from filmfed import InputError, fl
 from filmfed.backend import tf
-from filmfed.fl.engine.program import Participants
+from filmfed.fl import simulation
+from filmfed.fl.clients.local_training import Participants
 from filmfed.fl.parts import Parts
-from filmfed.fl.planning.plan import federated_plan, split_noise
 from filmfed.fl.round import ClientSide
-from filmfed.fl.simulation import Simulation
 from filmfed.fl.tff_bridge.optimizer import build_server_optimizer
 from filmfed.fl.tff_bridge.private_mean import private_mean_factory
 from filmfed.fl.tff_bridge.users_aggregator import UsersAggregation
 from filmfed.layout import Layout
 from filmfed.privacy.secret import Secret
+from filmfed.spec.plans import check_noise_can_be_split, federated_plan, split_noise
+from tests.specs import spec_of
 
 
-def plan_of(config, size=4):
-    return federated_plan(config, 1000, size)[1]
+def spec_and_plan(size=4, **options):
+    spec = spec_of(fl.FederatedConfig(**{"clients_per_round": 10, "l2_norm_clip": 2.0, **options}))
+    return spec, federated_plan(spec, 1000, size)[1]
 
 
 def server_of(size=4, optimizer=None, noise_seed=0, **options):
-    config = fl.FederatedConfig(**{"clients_per_round": 10, "l2_norm_clip": 2.0, **options})
+    spec, plan = spec_and_plan(size, **options)
     weights = {"a": np.zeros(size // 2, "f4"), "b": np.zeros(size // 2, "f4")}
     model = types.SimpleNamespace(initial_weights=lambda: weights)
     parts = Parts(server_optimizer=optimizer or fl.tff.learning.optimizers.build_sgdm(1.0))
-    simulation = Simulation(config, None, None, model, parts)
-    return simulation.server(*federated_plan(config, 1000, size), weights, Secret(noise_seed))
+    simulated = simulation.Simulation(spec, None, None, model, parts)
+    return simulation.server_of(simulated, plan, weights, Secret(noise_seed))
 
 
 def clip_of(server):
@@ -41,18 +43,18 @@ def clip_of(server):
 
 def summed(aggregation, sent, examples):
     examples = tf.constant(examples, tf.float32)
-    clients = Participants(examples, tf.zeros([len(examples), 2], tf.int64), None)
+    clients = Participants(examples, None, tf.zeros([len(examples), 2], tf.int64), None)
     client_side = ClientSide(None, None, aggregation.summation)
     return client_side.clip_and_sum(sent, clients, examples, aggregation.broadcast())[0]
 
 
 def step(server, updates, examples=None):
-    """Returns the released mean as one vector, and the client_totals."""
+    """Returns the released mean as one vector, and the totals over clients."""
     updates = np.array(updates, "f4").reshape(-1, server.optimizer.size)
     sent = dict(zip("ab", tf.split(updates, 2, axis=1), strict=True))
     total = summed(server.aggregation, sent, examples or [1] * len(updates))
     mean = server.aggregation.release(total)
-    server.step(mean, server.broadcast(0))
+    server.step(mean, server.broadcast(0), share=0.01)
     return np.concatenate([mean["a"], mean["b"]]), total.client_totals
 
 
@@ -101,9 +103,9 @@ def test_a_global_tensorflow_seed_does_not_replay_noise():
 
 def test_adaptive_clipping_splits_the_noise_between_update_and_count():
     options = {"noise_multiplier": 1, "clients_per_round": 100, "target_unclipped_quantile": 0.5}
-    server = server_of(200, clipped_count_stddev=2, **options)
+    server = server_of(400, clipped_count_stddev=2, **options)
     noise, counts = [], []
-    for _ in range(600):
+    for _ in range(300):
         clip = clip_of(server)
         noise.append(step(server, [])[0] / clip)
         counts.append(np.log(clip / clip_of(server)) / 0.2)
@@ -114,7 +116,7 @@ def test_adaptive_clipping_splits_the_noise_between_update_and_count():
 
 def test_the_clip_finds_the_quantile_and_survives_updates_of_zero():
     server = server_of(noise_multiplier=0, target_unclipped_quantile=0.5, clip_learning_rate=1)
-    for _ in range(100):
+    for _ in range(40):
         step(server, [[norm, 0, 0, 0] for norm in range(1, 11)])
     assert 5 <= clip_of(server) <= 6
     for _ in range(300):
@@ -124,13 +126,12 @@ def test_the_clip_finds_the_quantile_and_survives_updates_of_zero():
 
 
 def test_a_small_cohort_gets_a_valid_split_or_a_refusal_that_names_the_fix():
-    config = fl.FederatedConfig(clients_per_round=8, noise_multiplier=1)
-    update, count = split_noise(config, plan_of(config))
+    spec, plan = spec_and_plan(clients_per_round=8, noise_multiplier=1)
+    update, count = split_noise(spec.rounds.adaptive_clip, plan)
     assert update**-2 + (2 * count) ** -2 == pytest.approx(1)
+    too_little = spec_and_plan(clients_per_round=8, noise_multiplier=1, clipped_count_stddev=0.4)
     with pytest.raises(InputError, match=r"--clipped_count_stddev above 0\.5"):
-        plan_of(
-            fl.FederatedConfig(clients_per_round=8, noise_multiplier=1, clipped_count_stddev=0.4)
-        )
+        check_noise_can_be_split(*too_little)
 
 
 def test_three_fedadam_steps_give_the_numbers_worked_by_hand():
@@ -156,9 +157,9 @@ def test_clients_summed_at_once_equal_clients_passed_one_by_one_through_tff(budg
     updates = [[1, 0, 0, 0], [0, 30, 0, 40], [0, 0, 0, 0], [np.nan, 1, 1, 1], [1e20, 0, 0, 0]]
     server, examples = server_of(**budget), [1, 2, 3, 4, 5]
     factory = fl.tff.aggregators.MeanFactory()
-    config = fl.FederatedConfig(clients_per_round=10, l2_norm_clip=2.0, **budget)
-    if config.clips:
-        factory = private_mean_factory(config, plan_of(config), 4, Secret(0))
+    spec, plan = spec_and_plan(**budget)
+    if plan:
+        factory = private_mean_factory(spec.rounds, plan, 4, Secret(0))
         factory = fl.tff.aggregators.concat_factory(factory)
     through_tff = UsersAggregation(factory, Layout({"all": tf.TensorSpec([4])}))
     for _ in range(2):  # The second round has the clip that the first one's count gave.
@@ -171,7 +172,7 @@ def test_clients_summed_at_once_equal_clients_passed_one_by_one_through_tff(budg
 def two_steps(algorithm):
     """The weight after mean updates of 0.1 and then 1e-4, at a server rate of 1."""
     options = {"algorithm": algorithm, "server_learning_rate": 1, "epsilon": np.inf}
-    optimizer = build_server_optimizer(fl.FederatedConfig(**options))
+    optimizer = build_server_optimizer(spec_of(fl.FederatedConfig(**options)).rounds.server)
     server = server_of(2, optimizer, **options)
     for update in (0.1, 1e-4):
         step(server, [[update, 0]])

@@ -1,15 +1,17 @@
 """A checkpoint of format 1 carries its mechanism's state into today's."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from filmfed.fl.tff_bridge.stored_state import migrated
 from filmfed.privacy import Release
 from filmfed.privacy.mechanisms.tree import Tree
 from filmfed.privacy.secret import Secret
 from filmfed.runs.checkpoints import Checkpoints
-from tests.test_stored_formats import STORED
+from filmfed.runs.migrations.format_1 import migrated_arrays
 
+STORED = Path(__file__).parents[2] / "stored" / "format_1"
 OLD = "aggregator/query_state/numerator_state/"
 
 
@@ -20,13 +22,13 @@ def stored(name):
 
 def test_an_adapted_clip_goes_on_from_where_it_was():
     old = stored("film")
-    clip = migrated(old)["mechanism/clip"]
+    clip = migrated_arrays(old)["mechanism/clip"]
     assert clip == old[f"{OLD}quantile_estimator_state/current_estimate"] != pytest.approx(0.1)
 
 
 def test_an_old_tree_releases_the_leaf_that_it_had_drawn_and_then_grows():
     old = stored("dp_ftrl")
-    state = migrated(old)
+    state = migrated_arrays(old)
     tree = {field: state[f"mechanism/{field}"] for field in Tree().initial_state(1)}
     assert state["mechanism/draws"] == 2
     nothing = np.zeros_like(tree["tree_released"])

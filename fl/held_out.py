@@ -31,8 +31,9 @@ class HeldOut:
 
     @functools.cached_property
     def logits(self) -> np.ndarray:
-        """The model's, [examples, classes]."""
+        """The model's logits for the whole split, [examples, classes]."""
         return self.predict(self.weights, np.arange(len(self.labels)))
 
 
 Evaluator = Callable[[HeldOut], Mapping[str, Any]]
+Metric = Callable[[np.ndarray, np.ndarray], float]  # From labels and logits.
