@@ -8,7 +8,8 @@ import zlib
 import pytest
 
 from filmfed.console import log
-from filmfed.imagesets.readers import registry, tff_sqlite
+from filmfed.imagesets import user_readers
+from filmfed.imagesets.readers import tff_sqlite
 from filmfed.imagesets.readers.flair import raw as flair_raw
 from filmfed.imagesets.storage import downloads
 
@@ -31,7 +32,7 @@ def isolated(tmp_path_factory, monkeypatch, closed_url):
         monkeypatch.setattr(module, "BASE_URL", closed_url)
     monkeypatch.setattr(tff_sqlite, "SHA256", {})
     monkeypatch.setattr(downloads, "_CHUNK_BYTES", 50)  # So that part of a tiny file can be kept.
-    monkeypatch.setattr(registry, "REGISTERED", {})
+    monkeypatch.setattr(user_readers, "REGISTERED", {})
 
 
 @pytest.fixture

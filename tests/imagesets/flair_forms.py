@@ -20,7 +20,7 @@ KEYS = ("labels", "fine_grained_labels")
 
 
 def generate_raw(folder, users=9, side=16, seed=0):
-    """Users take turns in the file, and neither they nor their images come in sorted order."""
+    """Users are interleaved in the file, and neither they nor their images come in sorted order."""
     rng = np.random.default_rng(seed)
     (folder / "small_images").mkdir(parents=True)
     owners = rng.permutation(np.repeat(np.arange(users), rng.integers(1, 5, users)))

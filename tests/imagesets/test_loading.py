@@ -7,7 +7,7 @@ import pytest
 
 from filmfed.errors import InputError
 from filmfed.imagesets.loading import load_unlabelled
-from tests.imagesets.flair_forms import generate_raw
+from tests.imagesets.flair_forms import generate_raw, write_tfrecords
 from tests.imagesets.samples import load, noise, pixels_of, write_images
 
 
@@ -36,6 +36,19 @@ def test_unclear_settings_are_refused(settings, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match=message):
         load(**settings)
+
+
+@pytest.mark.parametrize("download", [False, True])
+def test_without_tensorflow_datasets_only_its_sets_fail(download, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
+    remedy = r"needs the package tensorflow_datasets.*pip install 'filmfed\[tfds\]'"
+    with pytest.raises(InputError, match=remedy):
+        load(dataset_name="cifar10", download=download)
+    with pytest.raises(InputError, match=remedy):
+        load_unlabelled("pass", download=download)
+    raw = generate_raw(tmp_path / "raw")
+    assert load(write_tfrecords(raw, tmp_path / "records")).num_classes == 17
+    assert load(write_images(tmp_path / "photos", ["a/1.png", "b/2.png"])).num_classes == 2
 
 
 def test_unlabelled_files_are_named(tmp_path):

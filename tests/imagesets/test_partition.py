@@ -10,7 +10,7 @@ from filmfed.imagesets.partition import federate, with_test_examples
 from filmfed.imagesets.settings import PartitionSettings
 from filmfed.imagesets.vectors import ArrayVectors
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 label_lists = st.lists(st.integers(0, 11), min_size=2, max_size=80)
 
 

@@ -1,4 +1,4 @@
-"""Ways to deal examples to made-up clients. Each returns every example's client, or -1."""
+"""Ways to allocate examples to synthetic clients. Each returns every example's client, or -1."""
 
 import copy
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _Preferences = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def iid(count: int, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Deals `count` examples at random to clients of these sizes."""
+    """Returns the client of each of `count` examples, drawn uniformly for clients of `sizes`."""
     owners = np.full(count, -1)
     owners[: sizes.sum()] = np.repeat(np.arange(len(sizes)), sizes)
     return rng.permutation(owners)
@@ -25,10 +25,14 @@ def iid(count: int, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def dirichlet(
     labels: np.ndarray, sizes: np.ndarray, alpha: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """Each client draws its labels from its own symmetric Dirichlet (Hsu et al., 2019)."""
+    """Returns each example's client, where client i gets `sizes[i]` of the examples.
+
+    Each client draws its labels from its own symmetric Dirichlet distribution of concentration
+    `alpha` (Hsu et al., 2019). `labels` holds class indices [examples].
+    """
     present, classes = np.unique(labels, return_inverse=True)
     log_weights = _log_gamma(alpha, (len(sizes), len(present)), rng)
-    return _deal(classes, sizes, lambda clients, _: log_weights(clients), rng)
+    return _allocate(classes, sizes, lambda clients, _: log_weights(clients), rng)
 
 
 def pachinko(
@@ -38,26 +42,28 @@ def pachinko(
     alpha: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Each client draws a coarse label from one Dirichlet, then a fine one from another.
+    """Returns each example's client, where client i gets `sizes[i]` of the examples.
 
-    This is how Reddi et al. (2021) made the federated CIFAR-100.
+    Each client draws a coarse label from a Dirichlet distribution of concentration `alpha`, then a
+    fine one from another. This is how Reddi et al. (2021) made the federated CIFAR-100. Both arrays
+    of labels hold indices [examples].
     """
     _, groups = np.unique(coarse_labels, return_inverse=True)
     _, first, classes = np.unique(
         groups * (labels.max() + 1) + labels, return_index=True, return_inverse=True
     )
-    parent = groups[first]  # Sorted, so siblings are adjacent.
-    eldest = np.flatnonzero(np.diff(parent, prepend=-1))
-    coarse = _log_gamma(alpha, (len(sizes), len(eldest)), rng)
+    parent = groups[first]  # Sorted, so the classes of a coarse label are adjacent.
+    group_starts = np.flatnonzero(np.diff(parent, prepend=-1))
+    coarse = _log_gamma(alpha, (len(sizes), len(group_starts)), rng)
     fine = _RandomRows(lambda r, n: r.gamma(FINE_ALPHA, size=n), (len(sizes), len(parent)), rng)
 
-    def preferences(clients: np.ndarray, in_stock: np.ndarray) -> np.ndarray:
+    def preferences(clients: np.ndarray, is_available: np.ndarray) -> np.ndarray:
         weights = fine[clients]
-        totals = np.add.reduceat(weights * in_stock, eldest, axis=1)
+        totals = np.add.reduceat(weights * is_available, group_starts, axis=1)
         scale = coarse(clients) - np.log(np.where(totals > 0, totals, 1))
         return scale[:, parent] + np.log(weights)
 
-    return _deal(classes, sizes, preferences, rng)
+    return _allocate(classes, sizes, preferences, rng)
 
 
 class _RandomRows:
@@ -84,7 +90,8 @@ class _RandomRows:
             draw(rng, self._width)
 
     def __getitem__(self, clients: np.ndarray) -> np.ndarray:
-        rows, state = np.empty((len(clients), self._width)), self._rng.bit_generator.state
+        rows = np.empty((len(clients), self._width))
+        state = self._rng.bit_generator.state
         for row, client in zip(rows, clients.tolist(), strict=True):
             state["state"]["state"] = self._states[client]
             self._rng.bit_generator.state = state
@@ -95,43 +102,46 @@ class _RandomRows:
 def _log_gamma(
     alpha: float, shape: tuple[int, int], rng: np.random.Generator
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Clients' rows of log Gamma(alpha) draws. The draws themselves underflow at a small alpha."""
+    """Returns clients' rows of log Gamma(alpha) draws. The draws underflow at a small alpha."""
     gamma = _RandomRows(lambda r, n: r.gamma(alpha + 1, size=n), shape, rng)
     exponential = _RandomRows(lambda r, n: r.exponential(size=n), shape, rng)
     return lambda clients: np.log(gamma[clients]) - exponential[clients] / alpha
 
 
-def _wishes(
-    missing: np.ndarray, stock: np.ndarray, preferences: _Preferences, rng: np.random.Generator
+def _draw_classes(
+    missing: np.ndarray, remaining: np.ndarray, preferences: _Preferences, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A class for every example that a client lacks, and that client, sorted by class."""
-    unfilled, wanted, askers = np.flatnonzero(missing), [], []
-    for block in row_blocks((len(unfilled), len(stock))):
+    """Draws a class for each example that a client lacks. Returns both, sorted by class."""
+    unfilled = np.flatnonzero(missing)
+    requested, requesters = [], []
+    for block in row_blocks((len(unfilled), len(remaining))):
         clients = unfilled[block]
-        log_weights = np.where(stock > 0, preferences(clients, stock > 0), -np.inf)
+        log_weights = np.where(remaining > 0, preferences(clients, remaining > 0), -np.inf)
         weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
         counts = rng.multinomial(missing[clients], weights / weights.sum(axis=1, keepdims=True))
         rows, classes = np.nonzero(counts)
-        wanted.append(np.repeat(classes, counts[rows, classes]))
-        askers.append(np.repeat(clients[rows], counts[rows, classes]))
-    by_class = np.argsort(np.concatenate(wanted), kind="stable")
-    return np.concatenate(wanted)[by_class], np.concatenate(askers)[by_class]
+        requested.append(np.repeat(classes, counts[rows, classes]))
+        requesters.append(np.repeat(clients[rows], counts[rows, classes]))
+    by_class = np.argsort(np.concatenate(requested), kind="stable")
+    return np.concatenate(requested)[by_class], np.concatenate(requesters)[by_class]
 
 
-def _deal(
+def _allocate(
     classes: np.ndarray, sizes: np.ndarray, preferences: _Preferences, rng: np.random.Generator
 ) -> np.ndarray:
-    """All clients ask at once. Those refused by a class that ran out ask again among the rest."""
-    deck = np.lexsort((rng.random(len(classes)), classes))
-    stock = np.bincount(classes)
-    ends = np.cumsum(stock)
-    owners, missing = np.full(len(classes), -1), sizes.copy()
+    """Draws for all clients at once. Those whose class ran out draw again from the others."""
+    shuffled = np.lexsort((rng.random(len(classes)), classes))
+    remaining = np.bincount(classes)
+    ends = np.cumsum(remaining)
+    owners = np.full(len(classes), -1)
+    missing = sizes.copy()
     while missing.any():
-        wanted, asker = _wishes(missing, stock, preferences, rng)
-        asker = asker[np.lexsort((rng.random(len(wanted)), wanted))]
-        place_in_queue = np.arange(len(wanted)) - np.searchsorted(wanted, wanted)
-        served = place_in_queue < stock[wanted]
-        owners[deck[((ends - stock)[wanted] + place_in_queue)[served]]] = asker[served]
-        stock -= np.bincount(wanted[served], minlength=len(stock))
-        missing -= np.bincount(asker[served], minlength=len(sizes))
+        requested, requester = _draw_classes(missing, remaining, preferences, rng)
+        requester = requester[np.lexsort((rng.random(len(requested)), requested))]
+        place_in_queue = np.arange(len(requested)) - np.searchsorted(requested, requested)
+        served = place_in_queue < remaining[requested]
+        places = (ends - remaining)[requested] + place_in_queue
+        owners[shuffled[places[served]]] = requester[served]
+        remaining -= np.bincount(requested[served], minlength=len(remaining))
+        missing -= np.bincount(requester[served], minlength=len(sizes))
     return owners

@@ -30,10 +30,10 @@ def checked(
     fixed_classes: bool = False,
     classes: Sequence[str] = (),
 ) -> Dataset:
-    """Refuses what cannot be right, warns of what may be wrong, and settles the task.
+    """Returns the data with its task and form set, after refusing errors and logging warnings.
 
     Args:
-      dataset: As a reader built it.
+      dataset: The data as a reader built it.
       origin: Its file or folder, for messages.
       form: What kind of data that is.
       task: "single_label", "multi_label", or None to go by the labels.
@@ -59,19 +59,20 @@ def checked(
 
 
 def class_counts(split: Split, num_classes: int) -> np.ndarray:
-    """How many examples have each class."""
+    """Returns how many of the split's examples have each class, as [num_classes]."""
     return np.bincount(label_pairs(split.labels)[1], minlength=num_classes)
 
 
 def some_of(names: Iterable[str]) -> str:
-    """The first few names, and how many more there are."""
+    """Returns the first few names, joined by commas, and how many more there are."""
     names = list(names)
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def _check_layout(split: Split, dataset: Dataset, where: str) -> None:
-    labels, train, count = split.labels, dataset.train, dataset.num_classes
+    labels = split.labels
+    train, count = dataset.train, dataset.num_classes
     if count > MAX_CLASSES:
         raise InputError(f"{where} has more than {MAX_CLASSES:,} classes.")
     if not isinstance(labels, np.ndarray | SparseLabels):
@@ -101,14 +102,15 @@ def _example(split: Split, position: int) -> str:
 
 def _with_checked_clients(dataset: Dataset, origin: str) -> Dataset:
     """Every training example needs an owner, if any has one. The other splits can do without."""
-    splits, everyone = dataset.splits, set()
+    splits = dataset.splits
+    all_ids = set()
     for name, split in dataset.splits.items():
         if split.clients is None:
             continue
         clients = split.clients.tolist()
         ids = set(clients)
         if not (missing := {client for client in ids if str(client).strip() in MISSING}):
-            everyone |= ids
+            all_ids |= ids
             continue
         first = next(position for position, client in enumerate(clients) if client in missing)
         fault = f"{origin}: {_example(split, first)} has no client"
@@ -116,41 +118,43 @@ def _with_checked_clients(dataset: Dataset, origin: str) -> Dataset:
             raise InputError(f"{fault}: {clients[first]!r} is not an id.")
         log.info("%s, so the %s split is read without clients.", fault, name)
         splits[name] = dataclasses.replace(split, clients=None)
-    if twins := _twins(map(str, everyone)):
+    if lookalikes := _lookalikes(map(str, all_ids)):
         log.warning(
             "%s: the clients %r and %r look alike, but count as two. The guarantee is for each "
             "id, so give each person one.",
             origin,
-            *twins,
+            *lookalikes,
         )
     return dataset.with_splits(splits)
 
 
 def _task_of(dataset: Dataset, origin: str) -> str:
-    """One example, or one client, must not change the loss of all the others."""
-    evidence, witnesses = "", set()
+    """Infers the task. It refuses to let one example or client change the loss of all others."""
+    evidence = ""
+    exceptions = set()  # The clients, or else the examples, that do not have exactly one label.
     for name, split in dataset.splits.items():
         counts = np.bincount(label_pairs(split.labels)[0], minlength=len(split))
         odd = np.flatnonzero(counts != 1)
         if len(odd) and not evidence:
             evidence = f"{_example(split, odd[0])} has {counts[odd[0]]} labels"
         if split.clients is None:
-            witnesses |= {(name, position) for position in odd[:2].tolist()}
+            exceptions |= {(name, position) for position in odd[:2].tolist()}
         else:
-            witnesses |= set(split.clients[odd].tolist())
-    if len(witnesses) == 1:
+            exceptions |= set(split.clients[odd].tolist())
+    if len(exceptions) == 1:
         others = "other image" if dataset.train.clients is None else "image of any other client"
         raise InputError(
             f"{origin}: {evidence}, but every {others} has one. Correct that, or give "
             "--task=multi_label."
         )
-    if witnesses:
+    if exceptions:
         log.info("%s is multi-label: %s.", origin, evidence)
-    return "multi_label" if witnesses else "single_label"
+    return "multi_label" if exceptions else "single_label"
 
 
 def _check_classes(dataset: Dataset, origin: str) -> None:
-    names, trained = dataset.class_names, class_counts(dataset.train, dataset.num_classes) > 0
+    names = dataset.class_names
+    trained = class_counts(dataset.train, dataset.num_classes) > 0
     if not (dataset.multi_label and dataset.has_declared_classes):
         for name, split in dataset.splits.items():
             positions, classes = label_pairs(split.labels)
@@ -172,9 +176,10 @@ def _check_classes(dataset: Dataset, origin: str) -> None:
         log.warning("%s: no training example has the label %s.", origin, some_of(absent))
     if placeholders := MISSING.intersection(names):
         log.warning("%s: reading %r as the name of a class.", origin, min(placeholders))
-    if twins := _twins(names):
-        log.warning("%s: the labels %r and %r look alike, but count as two.", origin, *twins)
-    known, words = set(names), {name: re.split(r"[\s,+&/]+", name) for name in names}
+    if lookalikes := _lookalikes(names):
+        log.warning("%s: the labels %r and %r look alike, but count as two.", origin, *lookalikes)
+    known = set(names)
+    words = {name: re.split(r"[\s,+&/]+", name) for name in names}
     if joined := [name for name in names if words[name][1:] and known.issuperset(words[name])]:
         log.warning(
             "%s: reading %r as one class. If it is several labels, join them by |.",
@@ -183,8 +188,8 @@ def _check_classes(dataset: Dataset, origin: str) -> None:
         )
 
 
-def _twins(names: Iterable[str]) -> tuple[str, str] | None:
-    """Two names that differ only in case, spaces, commas, points, or a number's idle zeros."""
+def _lookalikes(names: Iterable[str]) -> tuple[str, str] | None:
+    """Returns two names that differ only in case, spaces, punctuation or redundant zeros."""
     first_spelling: dict[str, str] = {}
     for name in sorted(names):
         plain = unicodedata.normalize("NFKC", name).casefold().strip()

@@ -31,7 +31,7 @@ def check_classes_are_public(dataset: Dataset, *, by_user: bool) -> None:
     """Refuses a list of classes that nobody declared, if one has too few training records.
 
     Args:
-      dataset: Before any records are drawn or held out.
+      dataset: The data before any records are drawn or held out.
       by_user: Whether a record is a user, and not an example.
     """
     if dataset.has_declared_classes or dataset.is_public:

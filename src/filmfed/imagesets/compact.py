@@ -44,21 +44,25 @@ class SparseLabels(NDArrayOperatorsMixin):
         return getattr(np.asarray(self), name)
 
     def nonzero(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the row and the column of each one, without building the whole matrix."""
         return self.matrix.nonzero()
 
     def dense_blocks(self) -> Iterator[np.ndarray]:
-        """The matrix, some rows at a time. `files.digest` reads it so."""
+        """Yields the matrix in plain blocks of rows, which is how `files.digest` reads it."""
         return (self[rows] for rows in row_blocks(self.shape))
 
 
 def row_blocks(shape: tuple[int, ...]) -> Iterator[slice]:
-    """Cuts an array's first axis into parts of about four million values."""
+    """Yields slices that cut the first axis of `shape` into about four million values each."""
     step = max(1, 2**22 // max(1, int(np.prod(shape[1:]))))
     return (slice(start, start + step) for start in range(0, shape[0], step))
 
 
 def multi_hot(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """uint8 [examples, classes] with ones at these places, as `SparseLabels` if it is large."""
+    """Returns uint8 [examples, classes] with a one at each pair of `rows` and `columns`.
+
+    A large matrix is returned as `SparseLabels`.
+    """
     if shape[0] * shape[1] <= MOST_PLAIN_BYTES:
         dense = np.zeros(shape, np.uint8)
         dense[rows, columns] = 1
@@ -70,13 +74,16 @@ def multi_hot(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> 
 
 
 def label_pairs(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The example and the class of every label, from class indices or multi-hot rows."""
+    """Returns the example and the class of every label, as two int64 arrays [labels].
+
+    `labels` holds class indices [examples], or multi-hot rows [examples, classes].
+    """
     rows, columns = (np.arange(len(labels)), labels) if labels.ndim == 1 else labels.nonzero()
     return rows.astype(np.int64, copy=False), columns.astype(np.int64, copy=False)
 
 
 def chosen_labels(labels: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """`labels[chosen]`, which stays sparse if it is large."""
+    """Returns `labels[chosen]`, which stays sparse if it is large."""
     if not isinstance(labels, SparseLabels):
         return labels[chosen]
     matrix = labels.matrix[chosen]
@@ -84,7 +91,7 @@ def chosen_labels(labels: np.ndarray, chosen: np.ndarray) -> np.ndarray:
 
 
 def as_text(values: Any) -> np.ndarray:
-    """A flat array of strings, from numbers, strings or bytes.
+    """Returns a flat array of strings, from numbers, strings or bytes.
 
     NumPy pads every string to the longest. Where that is costly, the array holds objects.
     """

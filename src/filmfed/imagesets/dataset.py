@@ -15,11 +15,12 @@ from filmfed.imagesets.compact import as_text, chosen_labels, row_blocks
 
 
 class Source(abc.ABC):
-    """Numbered examples, which stay on disk where the format allows.
+    """Holds examples by row number. They stay on disk where the format allows.
 
     Attributes:
       pixel_max: What was read as white, where the format leaves that open.
-      doubt: Why it may be misread, and the flag that would settle that. A new run refuses it.
+      doubt: Why the examples may be misread, and which flag would settle it. A new run refuses
+        a source that has one.
     """
 
     pixel_max: float | None = None
@@ -30,11 +31,14 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def contents(self, rows: np.ndarray) -> Iterator[bytes]:
-        """Each example's bytes, in whatever form is quickest to read. They identify it."""
+        """Yields the bytes that identify the example at each row, in the form quickest to read."""
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Changes whenever the examples do. Override it if that can be told without reading all."""
+        """A digest that changes whenever the examples do, and that run folders store.
+
+        By default it reads every example, so override it where there is a quicker way.
+        """
         state = hashlib.sha256()
         for content in self.contents(np.arange(len(self))):
             state.update(hashlib.sha256(content).digest())
@@ -42,19 +46,19 @@ class Source(abc.ABC):
 
     @property
     def cache_key(self) -> str:
-        """Keys what is cached of the examples. No run folder stores it, so it can be stricter."""
+        """The key of what is cached of the examples. No run stores it, so it can be stricter."""
         return self.fingerprint
 
     def name(self, row: int) -> str:
-        """What to call an example in messages and predictions."""
+        """Returns what messages and predictions call the example at a row."""
         return str(row)
 
     def check(self) -> None:  # noqa: B027
-        """Finds a corrupt example before training does, where that is cheap."""
+        """Raises `InputError` for a corrupt example before training, where that is cheap."""
 
 
 class Images(Source):
-    """Images by number. A source of your own needs only `__len__` and `image`.
+    """Holds images by row number. A source of your own needs only `__len__` and `image`.
 
     Attributes:
       common_size: The width and height of every image, where the format fixes them.
@@ -64,38 +68,40 @@ class Images(Source):
 
     @abc.abstractmethod
     def image(self, row: int) -> Image.Image:
-        """The upright 8-bit RGB image, at its own size. Safe to call from many threads."""
+        """Returns the upright 8-bit RGB image at its own size. It must be thread-safe."""
 
     def stored_image(self, row: int) -> Image.Image:
-        """The same with no colour profile applied. Stored hashes of images are of this."""
+        """Returns the image with no colour profile applied, which is what stored hashes cover."""
         return self.image(row)
 
     def contents(self, rows: np.ndarray) -> Iterator[bytes]:
+        """Yields the decoded contents, unless a subclass has a quicker form."""
         return self.decoded_contents(rows)
 
     def decoded_contents(self, rows: np.ndarray) -> Iterator[bytes]:
-        """Each image's size and pixels."""
+        """Yields the size and the pixels of the image at each row, as bytes."""
         for row in rows.tolist():
             image = self.stored_image(row)
             yield repr(image.size).encode() + image.tobytes()
 
 
 class Vectors(Source):
-    """Features that the user brings in place of images."""
+    """Holds feature vectors of one `width`, which the user brings in place of images."""
 
     width: int
 
     @abc.abstractmethod
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """float32 [len(rows), width]."""
+        """Returns the vectors at these rows, as float32 [len(rows), width]."""
 
     def contents(self, rows: np.ndarray) -> Iterator[bytes]:
+        """Yields the bytes of each float32 vector."""
         for block in row_blocks((len(rows), self.width)):
             yield from (vector.tobytes() for vector in self.read(rows[block]))
 
 
 class ArrayImages(Images):
-    """uint8 images in memory, [count, height, width, 1 or 3]."""
+    """Holds uint8 images in memory, as [count, height, width, 1 or 3]."""
 
     def __init__(self, pixels: np.ndarray, pixel_max: float | None = None) -> None:
         self._pixels, self.pixel_max = pixels, pixel_max
@@ -106,20 +112,23 @@ class ArrayImages(Images):
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A digest of all the pixels."""
         return digest(self._pixels)
 
     def contents(self, rows: np.ndarray) -> Iterator[bytes]:
+        """Yields the shape and the pixels of each image, as bytes."""
         shape = repr(self._pixels.shape[1:]).encode()
         return (shape + self._pixels[row].tobytes() for row in rows.tolist())
 
     def image(self, row: int) -> Image.Image:
+        """Returns the image at a row, with a grey one converted to RGB."""
         pixels = self._pixels[row]
         return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).convert("RGB")
 
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """Some rows of a source. All arrays have one entry an example.
+    """Selects some rows of a source, with their labels. Every array has one entry an example.
 
     Attributes:
       source: Where the examples are.
@@ -144,18 +153,18 @@ class Split:
         clients: Sequence[str] | np.ndarray | None = None,
         coarse_labels: np.ndarray | None = None,
     ) -> "Split":
-        """Every row of a source, with a label each and perhaps a client and a coarse label."""
+        """Returns a split of every row of a source. The other arguments have one entry a row."""
         return cls(source, np.arange(len(source)), labels, None, coarse_labels).owned_by(clients)
 
     def owned_by(self, clients: Sequence[str] | np.ndarray | None) -> "Split":
-        """The same examples with these owners, whose ids become text."""
+        """Returns the same examples with these clients, whose ids become text, or with none."""
         return dataclasses.replace(self, clients=None if clients is None else as_text(clients))
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def subset(self, chosen: np.ndarray) -> "Split":
-        """The examples at some positions, or under a mask."""
+        """Returns the examples that `chosen` selects, by their positions or as a boolean mask."""
         return Split(
             self.source,
             self.rows[chosen],
@@ -167,13 +176,13 @@ class Split:
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Training data, with validation and test data where there is any.
+    """Holds the training data, with validation and test data where there is any.
 
     Attributes:
       train: What is trained on, and what the guarantee protects.
-      class_names: In the order of the labels' indices.
-      validation: For choosing settings.
-      test: For the final scores.
+      class_names: The names, in the order of the labels' indices.
+      validation: The split for choosing hyperparameters.
+      test: The split for the final scores.
       draws: Any choice by which the reader cut the training split from a larger set.
       form: What it was read from, such as "folders". It is set once the data has been checked.
       left_out: What the reader found and did not use, in phrases.
@@ -198,22 +207,24 @@ class Dataset:
 
     @property
     def multi_label(self) -> bool:
+        """Whether the labels are multi-hot rows, and not class indices."""
         return self.train.labels.ndim == 2
 
     @property
     def num_classes(self) -> int:
+        """The number of classes, including any that no example has."""
         return len(self.class_names)
 
     @property
     def splits(self) -> dict[str, Split]:
-        """The splits that are there, by name."""
+        """The splits that have examples, under "train", "validation" and "test"."""
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in splits.items() if split}
 
     def relabelled(
         self, convert: Callable[[np.ndarray], np.ndarray], class_names: Sequence[str]
     ) -> "Dataset":
-        """The same examples, with `convert` applied to each split's labels."""
+        """Returns the same examples with new classes, and `convert` applied to their labels."""
         splits = {
             name: dataclasses.replace(split, labels=convert(split.labels))
             for name, split in self.splits.items()
@@ -221,7 +232,7 @@ class Dataset:
         return dataclasses.replace(self.with_splits(splits), class_names=tuple(class_names))
 
     def with_splits(self, splits: dict[str, Split]) -> "Dataset":
-        """The same data set with these splits, by name, in place of its own."""
+        """Returns the same data set with these splits, by name, in place of its own."""
         return dataclasses.replace(
             self,
             train=splits["train"],
@@ -233,7 +244,7 @@ class Dataset:
     def from_splits(
         cls, splits: dict[str, Split], class_names: Sequence[str], draws: tuple[str, ...] = ()
     ) -> "Dataset":
-        """Takes splits named "train", "validation" and "test". Empty ones count as absent."""
+        """Builds a data set from "train", "validation" and "test". Empty splits are dropped."""
         present = {name: split for name, split in splits.items() if len(split)}
         if "train" not in present:
             raise InputError("The data has no training examples.")

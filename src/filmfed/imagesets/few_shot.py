@@ -22,10 +22,10 @@ def drawn(
     """Returns the training examples that the settings ask for.
 
     Args:
-      dataset: It has the examples to draw from.
+      dataset: The data, whose training split is drawn from.
       settings: How many to draw. If they name no number, all are kept.
       seed: The public seed of the draw.
-      times: Draws this many times as many.
+      times: A factor on the number that the settings ask for.
       keys: One number for each example, by which they are ranked in place of `draw_keys`.
     """
     train = dataset.train
@@ -49,7 +49,10 @@ def draw_keys(split: Split, seed: int) -> np.ndarray:
 def draw_shots(
     split: Split, class_names: Sequence[str], examples_per_class: int, keys: np.ndarray
 ) -> Split:
-    """The examples with the lowest keys, as many of every class, in file order."""
+    """Returns the `examples_per_class` examples of each class with the lowest `keys`.
+
+    `keys` has one number for each example of the split. The examples stay in file order.
+    """
     if split.labels.ndim != 1:
         raise InputError(
             "--examples_per_class needs one label an image, and this data is multi-label. "
@@ -67,14 +70,14 @@ def draw_shots(
 
 
 def draw_examples(split: Split, count: int, keys: np.ndarray) -> Split:
-    """The examples with the lowest keys, whatever their class, in file order."""
+    """Returns the `count` examples with the lowest `keys`, whatever their class, in file order."""
     if not 0 < count <= len(split):
         raise InputError(f"Cannot draw {count:,} examples from the {len(split):,} there are.")
     return split.subset(np.sort(np.argsort(keys, kind="stable")[:count]))
 
 
 def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
-    """Returns the examples kept and those held out. Neither is empty.
+    """Returns the examples kept, and a random `fraction` that is held out. Neither is empty.
 
     With one label an image, each class gives up about its share, and its last example last.
     """
@@ -82,7 +85,8 @@ def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
         raise InputError("Holding examples out for validation needs at least 2 of them.")
     rng = generator(seed, "hold out")
     classes = split.labels if split.labels.ndim == 1 else np.zeros(len(split), np.int64)
-    ranks, sizes = _ranks_in_class(classes, rng.random(len(split))), np.bincount(classes)[classes]
+    ranks = _ranks_in_class(classes, rng.random(len(split)))
+    sizes = np.bincount(classes)[classes]
     order = np.lexsort((rng.random(len(split)), (ranks + 0.5) / sizes, ranks == sizes - 1))
     held = np.zeros(len(split), bool)
     held[order[: min(max(round(fraction * len(split)), 1), len(split) - 1)]] = True

@@ -28,18 +28,19 @@ _SHEET_CLASSES, _SHEET_COLUMNS = 12, 8
 
 @dataclasses.dataclass(frozen=True)
 class Example:
-    """An example's split, its client if it has one, and its name."""
+    """Identifies an example by its split, its client if it has one, and its name."""
 
     split: str
     client: str | None
     name: str
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.split}{f', client {self.client!r}' if self.client else ''})"
+        owner = f", client {self.client!r}" if self.client else ""
+        return f"{self.name} ({self.split}{owner})"
 
 
 def summary(dataset: Dataset) -> str:
-    """One line: the form, the size of each split, the classes and the training clients."""
+    """Returns one line with the form, the size of each split, the classes and the clients."""
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
     kind = "images" if isinstance(dataset.train.source, Images) else "feature vectors"
     task = "multi-label" if dataset.multi_label else "one label each"
@@ -52,7 +53,7 @@ def summary(dataset: Dataset) -> str:
 
 
 def describe(dataset: Dataset) -> str:
-    """A report of the splits, classes and clients, of what was left out, and of repeated images.
+    """Returns a report of the splits, classes and clients, what was left out, and any copies.
 
     It is computed from the data without noise, so it is not private.
     """
@@ -70,7 +71,8 @@ def _spread(counts: np.ndarray) -> str:
 
 
 def _describe_split(dataset: Dataset, split: Split) -> Iterator[str]:
-    counts, names = class_counts(split, dataset.num_classes), dataset.class_names
+    counts = class_counts(split, dataset.num_classes)
+    names = dataset.class_names
     rarest, commonest = names[counts.argmin()], names[counts.argmax()]
     extremes = f" (rarest {rarest!r}, commonest {commonest!r})" if np.ptp(counts) else ""
     yield f"Examples a class: {_spread(counts)}{extremes}"
@@ -83,7 +85,7 @@ def _describe_split(dataset: Dataset, split: Split) -> Iterator[str]:
     yield f"Clients: {len(ids):,}. Examples a client: {_spread(sizes)}"
     if split is dataset.train:
         yield from _describe_holders(dataset)
-    if split is not dataset.train and dataset.train.clients is not None:
+    elif dataset.train.clients is not None:
         shared = set(ids.tolist()).intersection(dataset.train.clients.tolist())
         yield f"Clients who are also in the training split: {len(shared):,}"
 
@@ -117,7 +119,10 @@ def _describe_copies(dataset: Dataset) -> Iterator[str]:
 
 
 def find_copies(dataset: Dataset, *, decoded: bool = True) -> list[list[Example]]:
-    """Groups of examples with exactly the same pixels, or unless `decoded` the same bytes."""
+    """Returns the groups of examples that have the same pixels, across all splits.
+
+    If `decoded` is false, it compares their stored bytes instead, which is quicker.
+    """
     splits = list(dataset.splits.items())
     hashes = np.concatenate([content_hashes(s.source, s.rows, decoded=decoded) for _, s in splits])
     starts = [0, *itertools.accumulate(len(split) for _, split in splits)]
@@ -137,15 +142,16 @@ def save_sheet(
     """Saves a PNG file of training images as a model gets them, with a row a class.
 
     Args:
-      dataset: Of images.
+      dataset: The data, which must hold images.
       path: Where to write. Only its owner can read the file.
       size: The side that images are resized to.
       augment: Whether to crop and flip them.
-      seed: Chooses the classes, if there are many, and the images.
+      seed: The seed that chooses the images, and the classes if there are many.
     """
     from matplotlib.figure import Figure
 
-    train, rng = dataset.train, generator(seed, "sheet")
+    train = dataset.train
+    rng = generator(seed, "sheet")
     if not isinstance(train.source, Images):
         raise InputError("A sheet needs images, and this data holds feature vectors.")
     positions, classes = label_pairs(train.labels)

@@ -30,7 +30,10 @@ _SPLIT_WORD = re.compile(
 
 
 def split_in(name: str) -> tuple[str, str] | None:
-    """The split that a name such as `seg_test` speaks of, and the rest of the name."""
+    """Returns the split that a name such as `seg_test` refers to, and the rest of the name.
+
+    It returns None unless the name has exactly one word for a split.
+    """
     words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
     if len(found := _SPLIT_WORD.findall(words)) != 1:
         return None
@@ -40,7 +43,7 @@ def split_in(name: str) -> tuple[str, str] | None:
 
 
 def split_named(name: str, where: str) -> str:
-    """ "train", "validation" or "test", for one of their usual names."""
+    """Returns "train", "validation" or "test" for a usual name. Errors begin with `where`."""
     found = split_in(name)
     if not found or found[1]:
         raise InputError(f"{where}: the split {name!r} is not train, validation or test.")
@@ -48,7 +51,10 @@ def split_named(name: str, where: str) -> str:
 
 
 def checked_labels(labels: np.ndarray, where: str) -> np.ndarray:
-    """int64 class indices, or uint8 multi-hot rows."""
+    """Returns int64 class indices [examples], or uint8 multi-hot rows [examples, classes].
+
+    Anything else raises an `InputError` that calls the labels `where`.
+    """
     wrong = InputError(f"{where} must hold class indices from 0, or rows of zeros and ones.")
     if labels.ndim == 2 and labels.shape[1] == 1:  # Keras's own data sets come as a column.
         labels = labels[:, 0]
@@ -75,7 +81,10 @@ def checked_labels(labels: np.ndarray, where: str) -> np.ndarray:
 def indexed_dataset(
     splits: dict[str, Split], class_names: ArrayLike | None, origin: str
 ) -> Dataset:
-    """Names the classes of splits that have `checked_labels`. Default: by their indices."""
+    """Returns a data set of splits whose labels come from `checked_labels`.
+
+    Without `class_names`, the classes are named by their indices. Errors call the data `origin`.
+    """
     train = splits["train"].labels
     if not len(train):
         raise InputError(f"{origin} has no training examples.")
@@ -89,7 +98,7 @@ def indexed_dataset(
 
 
 def one_against_rest(dataset: Dataset, label: str) -> Dataset:
-    """The task of telling whether an image has one label."""
+    """Returns the data with one binary label: whether an image has the class `label`."""
     if label not in dataset.class_names:
         raise InputError(
             f"--binary_label={label} is not a label of this data."
@@ -142,7 +151,7 @@ def with_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
 
 
 def with_task(dataset: Dataset, task: str) -> Dataset:
-    """Turns class indices into multi-hot rows, or one-hot rows into indices."""
+    """Returns the data with multi-hot rows if `task` is "multi_label", or else class indices."""
     if dataset.multi_label == (task == "multi_label"):
         return dataset
     if not dataset.multi_label:

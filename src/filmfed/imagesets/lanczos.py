@@ -13,7 +13,7 @@ from filmfed.imagesets.dataset import Dataset, Images
 
 
 def with_lanczos(dataset: Dataset, size: int) -> Dataset:
-    """The same data, with images of this side. A model of that size takes them as they are."""
+    """Returns the data with its images resized to `size` by `size` with a Lanczos filter."""
     splits = {}
     for name, split in dataset.splits.items():
         if not isinstance(split.source, Images):

@@ -47,7 +47,7 @@ _FOR_SOME_FORMS = {
     "pixel_max": "your own arrays and image files",
     **dict.fromkeys(COLUMN_SETTINGS, "a table"),
 }
-_BROUGHT_BY_THE_USER = {
+_NEEDS_A_PATH = {
     "isic2018": "the folder with its JPEG files and its ground-truth CSV",
     "mini_imagenet": "the folder with one folder a class",
 }
@@ -92,7 +92,7 @@ def load_dataset(settings: DataSettings, *, federated: bool = False) -> Dataset:
     )
     # Any data may be given a set's name, or lie in its format. A public set has both.
     asked = settings.dataset_name
-    is_named = asked in _BROUGHT_BY_THE_USER or (reader.fixed_classes and asked in _dataset_names())
+    is_named = asked in _NEEDS_A_PATH or (reader.fixed_classes and asked in _dataset_names())
     dataset = dataclasses.replace(dataset, is_public=is_named or settings.benchmark)
     return _as_asked(dataset, settings)
 
@@ -100,7 +100,10 @@ def load_dataset(settings: DataSettings, *, federated: bool = False) -> Dataset:
 def given_or_loaded(
     given: Dataset | None, settings: DataSettings, *, federated: bool = False
 ) -> Dataset:
-    """A run's data. The settings of its task, classes and resizing hold for a given set too."""
+    """Returns a run's data: the set that was `given` from Python, or else `load_dataset`'s.
+
+    The settings of the task, the classes and the resizing apply to a given set too.
+    """
     if given is None:
         return load_dataset(settings, federated=federated)
     if not isinstance(given, Dataset):
@@ -117,7 +120,12 @@ def given_or_loaded(
 def check_for_run(dataset: Dataset, *, is_private: bool, by_user: bool, is_begun: bool) -> None:
     """Refuses data that would give a wrong or an unsafe model.
 
-    A run that an earlier release began keeps its data and its classes, and gets a warning.
+    Args:
+      dataset: The data, before any records are drawn or held out.
+      is_private: Whether the run is private, so that no undeclared class may be rare.
+      by_user: Whether a record is a user, and not an example.
+      is_begun: Whether the run is being resumed. It then keeps its data and its classes, and gets
+        a warning in place of a refusal.
     """
     if dataset.train.source.doubt and not is_begun:
         raise InputError(dataset.train.source.doubt)
@@ -143,10 +151,11 @@ def _as_asked(dataset: Dataset, settings: DataSettings) -> Dataset:
 def load_unlabelled(
     place: str, split: str = "train", *, download: bool = False, pixel_max: float | None = None
 ) -> tuple[Source, np.ndarray]:
-    """The examples at a path, or of a named set: a source, and the rows of it to use.
+    """Returns a source and the rows of it to use, for prediction or pretraining.
 
     Args:
-      place: Data in any form, one image, any folder of images, or a list of paths.
+      place: A set's name, or the path of data in any form, of one image, of any folder of
+        images, or of a list of paths.
       split: Of data that has splits, the one to take. If it is not there, the training one.
       download: As `--download`.
       pixel_max: As `--pixel_max`.
@@ -175,12 +184,13 @@ def _readers() -> list[Reader]:
 def _dataset_names() -> list[str]:
     return [
         *(name for reader in _readers() for name in reader.dataset_names),
-        *_BROUGHT_BY_THE_USER,
+        *_NEEDS_A_PATH,
     ]
 
 
 def _find(settings: DataSettings) -> tuple[Reader, Path | None]:
-    name, known = settings.dataset_name, _dataset_names()
+    name = settings.dataset_name
+    known = _dataset_names()
     path = Path(os.path.abspath(os.path.expanduser(settings.data_path or ".")))
     named = next((reader for reader in _readers() if name in reader.dataset_names), None)
     is_on_hub = not named and "/" in (name or "").strip("/")
@@ -189,8 +199,8 @@ def _find(settings: DataSettings) -> tuple[Reader, Path | None]:
     elif not settings.data_path:
         if named:
             return named, None
-        if name in _BROUGHT_BY_THE_USER:
-            raise InputError(f"{name} needs --data_path: {_BROUGHT_BY_THE_USER[name]}.")
+        if name in _NEEDS_A_PATH:
+            raise InputError(f"{name} needs --data_path: {_NEEDS_A_PATH[name]}.")
         if name:
             hint = suggestion(name, known) or f" Known: {', '.join(known)}."
             raise InputError(f"--dataset_name={name} is not a known set.{hint}")

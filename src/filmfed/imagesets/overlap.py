@@ -22,13 +22,14 @@ _BLANK = 0
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sketch:
-    """The distinct uint64 hashes of a set's examples. The first release kept only a sample."""
+    """Holds the distinct uint64 `hashes` of a set's examples, or if `is_sample` of some of them."""
 
     hashes: np.ndarray
     is_sample: bool = False
 
     @classmethod
     def of(cls, source: Source, rows: np.ndarray) -> "Sketch":
+        """Returns the sketch of these rows of a source. Blank examples are left out."""
         return cls(np.setdiff1d(_hashes(source, rows), np.uint64(_BLANK)))
 
     def __or__(self, other: "Sketch") -> "Sketch":
@@ -36,7 +37,10 @@ class Sketch:
 
 
 def refuse_overlap(public: Sketch, source: Source, rows: np.ndarray, what: str) -> None:
-    """Finds every exact copy, and nothing else, so passing proves little."""
+    """Raises `InputError` if the `public` sketch has any of these rows of a private source.
+
+    The message calls the public data `what`. Only exact copies are found, so passing proves little.
+    """
     if public.is_sample:
         log.warning(
             "%s was recorded by an older filmfed, which kept only a sample. Copies of private "
@@ -52,7 +56,7 @@ def refuse_overlap(public: Sketch, source: Source, rows: np.ndarray, what: str) 
 
 
 def sketch(source: Source, rows: np.ndarray, size: int) -> list[str]:
-    """Hashes of at most `size` evenly spaced examples. Run folders store a digest of these."""
+    """Returns hashes of at most `size` evenly spaced rows, as sorted hexadecimal strings."""
     step = max(1, math.ceil(len(rows) / size))
     examples = _examples(source, rows[::step])
     varied = (example for example in examples if np.ptp(example.reshape(len(example), -1), 0).any())
@@ -60,7 +64,7 @@ def sketch(source: Source, rows: np.ndarray, size: int) -> list[str]:
 
 
 def _hashes(source: Source, rows: np.ndarray) -> np.ndarray:
-    """One a row. This decodes every image, so it is done once for each set."""
+    """Returns one hash a row. This decodes every image, so the result is cached."""
 
     def build() -> Index:
         chunks = np.split(rows, range(_EXAMPLES_A_TASK, len(rows), _EXAMPLES_A_TASK))

@@ -22,7 +22,7 @@ NO_SCORE = (
 
 @dataclasses.dataclass(frozen=True)
 class Clients:
-    """Who owns which examples of a split.
+    """Says which client owns which examples of a split.
 
     Attributes:
       ids: The clients' names, sorted.
@@ -37,7 +37,7 @@ class Clients:
 
     @classmethod
     def from_owners(cls, owners: np.ndarray) -> "Clients":
-        """Groups a split's `clients` array."""
+        """Returns the clients in `owners`, which has the client's id for each example."""
         order = np.argsort(owners, kind="stable")
         ids, starts = np.unique(owners[order], return_index=True)
         return cls(ids, np.split(order, starts[1:]) if len(ids) else [])
@@ -45,14 +45,14 @@ class Clients:
 
 @dataclasses.dataclass(frozen=True)
 class Federation:
-    """The data of a federated run.
+    """Holds the data of a federated run.
 
     Attributes:
       train: The examples of the training clients, and no others.
       clients: The training clients, with positions in `train`.
       validation: The held-out clients' examples if any were asked for, else the data's own split.
-      test: The same for testing. Held-out examples keep their clients, made up or not.
-      synthetic: Whether the clients are made up, and so are not real users.
+      test: The same for testing. Held-out examples keep their clients, synthetic or not.
+      synthetic: Whether the clients were made by a partition, and so are not real users.
     """
 
     train: Split
@@ -63,7 +63,7 @@ class Federation:
 
     @property
     def splits(self) -> dict[str, Split]:
-        """The splits that it has, by name."""
+        """The splits that have examples, under "train", "validation" and "test"."""
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in splits.items() if split}
 
@@ -72,12 +72,12 @@ def federate(dataset: Dataset, settings: PartitionSettings, seed: int) -> Federa
     """Divides the training split among clients, and holds some out to validate and to test.
 
     Args:
-      dataset: With its own clients, if the partition is natural.
-      settings: Which clients there are to be.
-      seed: For every draw.
+      dataset: The data. It must name its clients if the partition is natural.
+      settings: How to form the clients, and how many to hold out.
+      seed: The public seed of the partition, and of the draws of clients.
     """
     synthetic = settings.partition != "natural"
-    train = (_made_up if synthetic else _natural)(dataset.train, settings, seed)
+    train = (_synthetic if synthetic else _natural)(dataset.train, settings, seed)
     validation, test = dataset.validation, dataset.test
     if fraction := settings.test_fraction:
         assert train.clients is not None
@@ -118,12 +118,12 @@ def with_test_examples(dataset: Dataset, fraction: float | None) -> Dataset:
 
 
 def tested_examples(dataset: Dataset, fraction: float) -> np.ndarray:
-    """A mask of the training examples that `with_test_examples` holds out."""
+    """Returns a mask of the training examples that `with_test_examples` holds out."""
     return _falls_in_test(content_hashes(dataset.train.source, dataset.train.rows), fraction)
 
 
 def can_hold_out(dataset: Dataset, settings: PartitionSettings, fraction: float, seed: int) -> bool:
-    """Whether `federate` would test on any client at this fraction."""
+    """Returns whether `federate` would test on any client if `test_fraction` were `fraction`."""
     if settings.partition != "natural":
         return len(_sizes(len(dataset.train), settings)) > 1
     clients = _natural(dataset.train, settings, seed).clients
@@ -132,7 +132,7 @@ def can_hold_out(dataset: Dataset, settings: PartitionSettings, fraction: float,
 
 
 def _falls_in_test(keys: ArrayLike, fraction: float) -> np.ndarray:
-    """A coin for each record. With an exact count, an added record would push another out.
+    """Decides for each record by itself. With an exact count, a new record would displace one.
 
     It takes no seed, or one run of a sweep would be validated on what another is tested on.
     """
@@ -152,7 +152,7 @@ def _announce_test(is_tested: np.ndarray, unit: str, fraction: float, dataset: D
 
 
 def _draw_clients(split: Split, count: int, seed: int, purpose: str) -> tuple[np.ndarray, int]:
-    """A mask of the examples of `count` clients, drawn by name, and how many clients there are."""
+    """Returns a mask of the examples of `count` clients drawn by id, and the number of clients."""
     assert split.clients is not None
     ids, owners = np.unique(split.clients, return_inverse=True)
     keys = mix(seed, key_of(purpose), [key_of(name) for name in ids.tolist()])
@@ -180,8 +180,9 @@ def _natural(split: Split, settings: PartitionSettings, seed: int) -> Split:
     return split.subset(kept)
 
 
-def _made_up(split: Split, settings: PartitionSettings, seed: int) -> Split:
-    sizes, rng = _sizes(len(split), settings), generator(seed, "partition")
+def _synthetic(split: Split, settings: PartitionSettings, seed: int) -> Split:
+    sizes = _sizes(len(split), settings)
+    rng = generator(seed, "partition")
     alpha = settings.dirichlet_alpha
     if settings.partition == "iid":
         owners = allocation.iid(len(split), sizes, rng)

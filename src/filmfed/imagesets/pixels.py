@@ -25,7 +25,7 @@ _DIM_PEAK = 2**14  # Scanners and cameras put 10 to 14 bits in a file of 16.
 
 
 class EncodedImages(Images):
-    """Image files, wherever they are kept.
+    """Decodes image files on demand, wherever their bytes are kept.
 
     Attributes:
       uses_profiles: Whether colour profiles are applied. Published results on FLAIR use none.
@@ -35,12 +35,14 @@ class EncodedImages(Images):
 
     @abc.abstractmethod
     def encoded(self, row: int) -> bytes:
-        """The file's bytes."""
+        """Returns the bytes of the image file at a row."""
 
     def contents(self, rows: np.ndarray) -> Iterator[bytes]:
+        """Yields the bytes of each file."""
         return map(self.encoded, rows.tolist())
 
     def image(self, row: int) -> Image.Image:
+        """Decodes an image, and sets `doubt` if it has 16 bits and would be nearly black."""
         image = self._decode(row, self.uses_profiles)
         if 0 < image.info.get(PEAK, 0) < _DIM_PEAK and not (self.pixel_max or self.doubt):
             self.doubt = (
@@ -52,6 +54,7 @@ class EncodedImages(Images):
         return image
 
     def stored_image(self, row: int) -> Image.Image:
+        """Decodes an image without applying its colour profile."""
         return self._decode(row, use_profile=False)
 
     def _decode(self, row: int, use_profile: bool) -> Image.Image:
@@ -59,6 +62,7 @@ class EncodedImages(Images):
         return decode(content, name, pixel_max=self.pixel_max, use_profile=use_profile)
 
     def check(self) -> None:
+        """Decodes every image of a small set, or an evenly spaced sample of a large one."""
         is_small = len(self) <= _DECODED_IN_ADVANCE
         rows = range(0, len(self), 1 if is_small else len(self) // _SAMPLED_IN_ADVANCE)
         for _ in map_ahead(self.image, rows, core_count()):
@@ -66,7 +70,7 @@ class EncodedImages(Images):
 
 
 class BytesImages(EncodedImages):
-    """Image files in memory."""
+    """Holds the bytes of image files in memory."""
 
     def __init__(self, files: Sequence[bytes], pixel_max: float | None = None) -> None:
         self._files, self.pixel_max = files, pixel_max
@@ -76,17 +80,20 @@ class BytesImages(EncodedImages):
 
     @property
     def cache_key(self) -> str:
+        """A digest of the files and of the value of white."""
         return digest(self.fingerprint, self.pixel_max)
 
     def name(self, row: int) -> str:
+        """Returns "image" and the row's number."""
         return f"image {row}"
 
     def encoded(self, row: int) -> bytes:
+        """Returns the file's bytes from memory."""
         return self._files[row]
 
 
 class FileImages(EncodedImages):
-    """One file an image. A missing file is reported on construction."""
+    """Reads one file for each image. A missing file is reported on construction."""
 
     def __init__(
         self, paths: Sequence[str], pixel_max: float | None = None, *, uses_profiles: bool = True
@@ -99,17 +106,21 @@ class FileImages(EncodedImages):
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A digest of the files, and of the value of white if one was given."""
         files = digest_files(self._paths)
         return digest(files, self.pixel_max) if self.pixel_max else files
 
     @property
     def cache_key(self) -> str:
+        """A digest of the files' state on construction, and of how they are decoded."""
         return digest(self._state, self.pixel_max, self.uses_profiles)
 
     def name(self, row: int) -> str:
+        """Returns the path of the file."""
         return self._paths[row]
 
     def encoded(self, row: int) -> bytes:
+        """Reads the file's bytes from disk."""
         try:
             with open(self._paths[row], "rb", buffering=0) as file:
                 return file.read()
@@ -117,6 +128,7 @@ class FileImages(EncodedImages):
             raise InputError(f"Cannot read {self._paths[row]}: {error.strerror}.") from None
 
     def check(self) -> None:
+        """Also refuses every file whose suffix is that of an unreadable format."""
         for path in self._paths:
             if os.path.splitext(path)[1].lower() in UNREADABLE_SUFFIXES:
                 raise unknown_format(path)
@@ -124,29 +136,32 @@ class FileImages(EncodedImages):
 
 
 def checked_images(paths: Sequence[str], pixel_max: float | None = None) -> FileImages:
-    """The files as a source, once `check` has passed."""
+    """Returns the files as a source, once its `check` has passed."""
     images = FileImages(paths, pixel_max)
     images.check()
     return images
 
 
 def resized(image: Image.Image, size: int) -> np.ndarray:
-    """uint8 [size, size, 3], by bilinear interpolation."""
+    """Returns the image as uint8 [size, size, 3], resized by bilinear interpolation."""
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
 
 
 def enlarged_side(size: int) -> int:
-    """The side of the image that augmentation crops from."""
+    """Returns the side of the enlarged image from which augmentation crops one of `size`."""
     return round(size * _AUGMENTATION_MARGIN)
 
 
 def content_key(image: Image.Image) -> int:
-    """A 32-bit key of the pixels, from which the image's views are drawn."""
+    """Returns a 32-bit hash of the pixels, from which the image's augmentations are drawn."""
     return zlib.crc32(image.tobytes())
 
 
 def draw_views(keys: ArrayLike, contents: ArrayLike, size: int) -> np.ndarray:
-    """[..., 4]: each crop's top and left, and whether it is flipped down and across.
+    """Returns int64 [..., 4]: each crop's top and left, and its vertical and horizontal flip.
+
+    `keys` and `contents`, which come from `content_key`, broadcast to [...]. The crops have the
+    side `size`.
 
     A draw depends on the key and on the image's own pixels, never on its row or its neighbours.
     """
@@ -156,7 +171,10 @@ def draw_views(keys: ArrayLike, contents: ArrayLike, size: int) -> np.ndarray:
 
 
 def augmented(image: Image.Image, size: int, key: int) -> np.ndarray:
-    """The few-shot paper's augmentation: enlarge by 8/7, crop at random, flip at random."""
+    """Returns uint8 [size, size, 3]: the image enlarged by 8/7, then cropped and flipped.
+
+    This is the few-shot paper's augmentation. `key` and the pixels decide the random choices.
+    """
     top, left, down, across = draw_views(key, content_key(image), size)
     crop = resized(image, enlarged_side(size))[top : top + size, left : left + size]
     if down:
@@ -167,7 +185,7 @@ def augmented(image: Image.Image, size: int, key: int) -> np.ndarray:
 def load_images(
     images: Images, rows: np.ndarray, size: int, keys: np.ndarray | None = None
 ) -> np.ndarray:
-    """uint8 [len(rows), size, size, 3]. With one key a row, the images are augmented."""
+    """Returns uint8 [len(rows), size, size, 3]. With one key a row, the images are augmented."""
     batch = np.empty((len(rows), size, size, 3), np.uint8)
     threads = min(core_count() // 2, 16, len(rows) // 4)
     fill = functools.partial(_fill, batch, images, rows, keys)

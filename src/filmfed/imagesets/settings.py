@@ -5,7 +5,7 @@ import dataclasses
 from typing import Any
 
 from filmfed.errors import InputError
-from filmfed.imagesets.readers import registry
+from filmfed.imagesets import user_readers
 from filmfed.settings import Settings, setting
 
 PARTITIONS = ("natural", "iid", "dirichlet", "pachinko")
@@ -79,17 +79,17 @@ class DataSettings(Settings):
         at_most=1024,
     )
 
-    def __getstate__(self) -> tuple[dict[str, Any], dict[str, bytes | str]]:
+    def __getstate__(self) -> tuple[dict[str, Any], user_readers.Packed]:
         # A worker reads the data from these settings, so the user's own readers go with them.
-        return vars(self), registry.packed_readers()
+        return vars(self), user_readers.pack()
 
-    def __setstate__(self, state: tuple[dict[str, Any], dict[str, bytes | str]]) -> None:
+    def __setstate__(self, state: tuple[dict[str, Any], user_readers.Packed]) -> None:
         fields, readers = state
         vars(self).update(fields)
-        registry.unpack_readers(readers)
+        user_readers.unpack(readers)
 
     def listed_classes(self) -> list[str]:
-        """The names in `classes`."""
+        """Returns the names in `classes`, or an empty list if it is not set."""
         rows = csv.reader((self.classes or "").splitlines(), skipinitialspace=True)
         try:
             return [name for row in rows for name in row]

@@ -14,7 +14,7 @@ from filmfed.imagesets.storage.index_cache import Index, cached_index
 
 
 class ArrayVectors(Vectors):
-    """Feature vectors in memory, [count, width]."""
+    """Holds feature vectors in memory, as float32 [count, width]."""
 
     def __init__(self, values: np.ndarray) -> None:
         with np.errstate(over="ignore"):  # `check_finite` reports it.
@@ -26,14 +26,18 @@ class ArrayVectors(Vectors):
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A digest of all the values."""
         return digest(self._values)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the vectors at these rows from memory."""
         return self._values[rows]
 
 
 def read_records(path: Path, rows: np.ndarray, record: np.dtype, offset: int = 0) -> np.ndarray:
-    """Reads fixed-size records by number. What lies past the end of the file reads as zeros.
+    """Returns the records at `rows` of a file, which have the type `record` from byte `offset` on.
+
+    What lies past the end of the file reads as zeros.
 
     A memory map would be shorter, but every page it touches would count as resident memory.
     """
@@ -49,7 +53,7 @@ def read_records(path: Path, rows: np.ndarray, record: np.dtype, offset: int = 0
 
 
 class FileVectors(Vectors):
-    """The rows of a C-ordered `.npy` matrix."""
+    """Reads the rows of a C-ordered `.npy` matrix on demand. `layout` is a memory map of it."""
 
     def __init__(self, path: Path, layout: np.memmap) -> None:
         self._path = path
@@ -62,13 +66,16 @@ class FileVectors(Vectors):
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A digest of the file."""
         return digest_files([self._path])
 
     @property
     def cache_key(self) -> str:
+        """A stricter digest of the file's state."""
         return digest_files([self._path], strict=True)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
+        """Reads the vectors at these rows from disk."""
         values = read_records(self._path, rows, self._record, self._offset)
         return values.astype(np.float32, copy=False)
 

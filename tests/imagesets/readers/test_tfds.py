@@ -138,8 +138,8 @@ def test_shards_read_as_tfds_reads_them():
     dataset, theirs = load(dataset_name="vtab_cifar100"), tfds.builder_from_directory(folder)
     in_order = tfds.ReadConfig(interleave_cycle_length=1)
     assert dataset.num_classes == 100
-    for name, piece in {"train": "train[:9]", "validation": "train[9:]", "test": "test"}.items():
-        expected = tfds.as_numpy(theirs.as_dataset(piece, batch_size=-1, read_config=in_order))
+    for name, part in {"train": "train[:9]", "validation": "train[9:]", "test": "test"}.items():
+        expected = tfds.as_numpy(theirs.as_dataset(part, batch_size=-1, read_config=in_order))
         np.testing.assert_array_equal(pixels_of(dataset.splits[name]), expected["image"])
         np.testing.assert_array_equal(dataset.splits[name].labels, expected["label"])
         np.testing.assert_array_equal(dataset.splits[name].coarse_labels, expected["coarse_label"])

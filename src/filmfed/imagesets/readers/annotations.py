@@ -16,13 +16,13 @@ from filmfed.imagesets.dataset import Dataset, Source, Split
 
 @dataclasses.dataclass(frozen=True)
 class Annotations:
-    """What the data says of its examples. The lists have one entry an example.
+    """Holds the labels, splits and clients of examples by name, with one entry an example.
 
     Attributes:
       labels: The names of each example's labels.
       splits: "train", "validation" or "test".
       clients: Each example's owner, or "" if it has none.
-      classes: In order, if the data declares them. Default: the labels, sorted.
+      classes: Their names in order, if the data declares them. Default: the labels, sorted.
     """
 
     labels: list[tuple[str, ...]]
@@ -31,16 +31,17 @@ class Annotations:
     classes: Sequence[str] = ()
 
     def labelled_splits(self) -> set[str]:
+        """Returns the names of the splits in which some example has a label."""
         return set(itertools.compress(self.splits, self.labels))
 
 
 def clean(text: str) -> str:
-    """Removes the differences that a reader cannot see."""
+    """Returns the text without invisible differences, of spacing or of Unicode form."""
     return unicodedata.normalize("NFC", " ".join(legible(text).replace("\u200b", "").split()))
 
 
 def sorted_classes(names: Iterable[str]) -> list[str]:
-    """Each once: numbers by value, and then the others."""
+    """Returns each name once: whole numbers by value, and then the others alphabetically."""
 
     def key(name: str) -> tuple[bool, int, str]:
         number = re.fullmatch(r"-?[0-9]{1,18}", name)
@@ -52,7 +53,11 @@ def sorted_classes(names: Iterable[str]) -> list[str]:
 def dataset_of(
     source: Source, annotations: Annotations, origin: str, left_out: Sequence[str] = ()
 ) -> Dataset:
-    """Has class indices if every example has one label. A split with no labels is left out."""
+    """Returns the data set of a source and its annotations, which messages call `origin`.
+
+    It has class indices if every example has one label, and otherwise multi-hot rows. A split with
+    no labels is dropped, and is added to the phrases in `left_out`.
+    """
     labelled = annotations.labelled_splits()
     if "train" not in labelled:
         raise InputError(f"{origin} has no labelled training images.")

@@ -47,16 +47,19 @@ _CHANNELS = (1, 3, 4)
 
 
 def recognises(path: Path, name: str | None) -> bool:
+    """Returns whether the path is a `.npz` or `.npy` file, or a folder with training arrays."""
     if path.is_dir():
         return "x_train" in _usual_keys(file.stem for file in path.glob("[!.]*.npy"))
     return path.suffix.lower() in (".npz", ".npy")
 
 
 def read(path: Path, settings: DataSettings) -> Dataset:
+    """Returns the data set in the arrays at a path, which are named as for `from_arrays`."""
     return _dataset_of(load_arrays(path), str(path), settings.pixel_max)
 
 
 def read_unlabelled(path: Path, settings: DataSettings, split: str) -> tuple[Source, np.ndarray]:
+    """Returns a source and all its rows: the split's array, or else the training or only one."""
     arrays = load_arrays(path)
     keys = _usual_keys(arrays)
     only = next(iter(arrays)) if len(arrays) == 1 else None
@@ -67,7 +70,10 @@ def read_unlabelled(path: Path, settings: DataSettings, split: str) -> tuple[Sou
 
 
 def load_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Never unpickles. The arrays of `.npy` files stay on disk, and a lone one is x_train."""
+    """Returns the arrays at a path by name, and never unpickles.
+
+    The arrays of `.npy` files stay on disk, and a lone one is named x_train.
+    """
     try:
         if path.is_dir():
             return {file.stem: open_memmap(file, "r") for file in sorted(path.glob("[!.]*.npy"))}
@@ -96,7 +102,7 @@ def load_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_arrays(path: Path, pixel_max: float | None = None) -> Dataset:
-    """`from_arrays` on a `.npz` file or a folder of `.npy` files."""
+    """Returns the checked data set in a `.npz` file or a folder of `.npy` files."""
     return from_arrays(load_arrays(path), str(path), pixel_max=pixel_max)
 
 
@@ -123,7 +129,7 @@ def from_arrays(
 
 
 def _usual_keys(keys: Iterable[str]) -> dict[str, str]:
-    """From our name for each array to the data's, which may be `X_valid` or `train_labels`."""
+    """Maps our name for each array to the data's, which may be `X_valid` or `train_labels`."""
     found: dict[str, str] = {}
     for key in keys:
         words = re.split(r"[_\s-]+", str(key).lower())
@@ -182,7 +188,8 @@ def _label_names(labels: np.ndarray, where: str) -> list[str]:
     """Text is read as a manifest's cells are, but may hold only one label."""
     if labels.ndim == 0 or labels.size != len(labels):
         raise InputError(f"{where} must hold one name an example, or rows of zeros and ones.")
-    texts, names = as_text(labels).tolist(), {}
+    texts = as_text(labels).tolist()
+    names = {}
     for text in dict.fromkeys(texts):
         try:
             items = items_in(text)
@@ -228,7 +235,11 @@ def _split(
 
 
 def source_of(values: np.ndarray, where: str, pixel_max: float | None) -> Source:
-    """Images, with their channels last or first, or feature vectors from [count, width]."""
+    """Returns a source of images, or of feature vectors if `values` is [count, width].
+
+    Images are [count, height, width], with any channels last or first. `pixel_max` is their value
+    of white, and errors call the array `where`.
+    """
     if values.dtype.kind not in "biuf" or not 2 <= values.ndim <= 4 or 0 in values.shape[1:]:
         raise InputError(f"{where} is {values.dtype}{list(values.shape)}: not images or vectors.")
     if values.ndim == 2:

@@ -41,7 +41,7 @@ def from_client_data(
       validation: The validation clients, if any.
       image_key: The image's key in a mapping. Default: image, pixels or x.
       label_key: The label's key in a mapping. Default: label, labels or y.
-      class_names: Default: the indices.
+      class_names: The classes' names, in the order of their indices. Default: the indices.
       task: "single_label" or "multi_label". Default: single if every example has one label.
     """
     image_keys = (image_key,) if image_key else ("image", "pixels", "x")
@@ -57,7 +57,8 @@ def from_client_data(
 
 
 def _split(data: Any, origin: str, image_keys: Sequence[str], label_keys: Sequence[str]) -> Split:
-    images, labels, coarse, clients = _SpooledImages(), [], [], []
+    images = _SpooledImages()
+    labels, coarse, clients = [], [], []
     ids = sorted(data.client_ids)
     with progress_bar("Reading clients", len(ids), "client", delay=2, leave=False) as bar:
         for client in ids:

@@ -11,7 +11,7 @@ _DARKEST = 16
 
 
 def read(path: None, settings: DataSettings) -> Dataset:
-    """75% train, 5% validation and 20% test, the same in every run."""
+    """Returns the digits: 75% train, 5% validation and 20% test, the same in every run."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()

@@ -36,15 +36,18 @@ class _Meaning(NamedTuple):
 
 
 def recognises(path: Path, name: str | None) -> bool:
+    """Returns whether the path is an image file, or a folder with images at any depth."""
     return has_images(path) or (path.is_file() and is_image(path))
 
 
 def read(path: Path, settings: DataSettings) -> Dataset:
+    """Returns the images under a path, with the labels, clients and splits of their folders."""
     if path.is_file():
         raise InputError(f"{path} is one image, with no label. {_LAYOUTS}")
     if settings.dataset_name == "mini_imagenet":
         path = _without_other_classes(path)
-    (images, left_out), start = list_files(path), len(os.path.join(path, ""))
+    images, left_out = list_files(path)
+    start = len(os.path.join(path, ""))
     folders_of = functools.cache(lambda parent: tuple(parent.split(os.sep)) if parent else ())
     parents = [folders_of(os.path.dirname(image[start:])) for image in images]
     level, splits = _level_of_splits(path, set(parents))
@@ -74,6 +77,10 @@ def read(path: Path, settings: DataSettings) -> Dataset:
 
 
 def read_unlabelled(path: Path, settings: DataSettings, split: str) -> tuple[Source, np.ndarray]:
+    """Returns a source and all its rows: one image, or the images under a folder.
+
+    If the folder has splits, they are those of `split`, or else of the training split.
+    """
     if path.is_file():
         return checked_images([str(path)], settings.pixel_max), np.arange(1)
     if folders := _split_folders(path):
@@ -137,7 +144,8 @@ def _meanings(
     level: int | None,
     splits: dict[str, str],
 ) -> dict[_Folders, _Meaning]:
-    counts, inner, split_of = collections.Counter(parents), {}, {}
+    counts = collections.Counter(parents)
+    inner, split_of = {}, {}
     for folders in counts:
         if level is None:
             inner[folders], split_of[folders] = folders, "train"

@@ -16,10 +16,12 @@ from filmfed.imagesets.storage.listing import list_files
 
 
 def recognises(path: Path, name: str | None) -> bool:
+    """Returns whether ISIC's ground truth is at the path. Under its name, any CSV file counts."""
     return bool(_tables(path, name))
 
 
 def read(path: Path, settings: DataSettings) -> Dataset:
+    """Returns ISIC 2018. Without test labels, a fixed fifth of the training images is the test."""
     tables = _tables(path, settings.dataset_name)
     if path.is_file():
         path = path.parent.parent if path.parent.name == path.stem else path.parent
@@ -27,7 +29,8 @@ def read(path: Path, settings: DataSettings) -> Dataset:
     splits = [_split_of(table) for table in tables]
     if len(set(splits)) < len(splits):
         raise InputError(f"{path} has several CSV files for one split. Point --data_path at one.")
-    paths, annotations = [], Annotations([], [], [])
+    paths = []
+    annotations = Annotations([], [], [])
     for table, split in zip(tables, splits, strict=True):
         listed, more = read_manifest(table, settings, lambda cell: by_stem.get(cell, cell), split)
         paths += listed

@@ -13,7 +13,11 @@ _ROUNDING = 1e-3  # How far floats may lie outside their range, as a share of it
 def eight_bit(
     values: np.ndarray, where: str, pixel_max: float | None
 ) -> tuple[np.ndarray, float | None]:
-    """The uint8 images, and the value that was read as white if their type left that open."""
+    """Returns the images as uint8, and the value read as white, or None if they were uint8.
+
+    `values` has one image along its first axis, and errors call it `where`. White is `pixel_max`,
+    or else 1, 255 or 65535 if all the images agree on it.
+    """
     if values.dtype == np.uint8 or not values.size:
         return values.astype(np.uint8, copy=False), None
     peaks = values.max(axis=tuple(range(1, values.ndim))).astype(np.float64)

@@ -1,18 +1,16 @@
 """What a reader of data is, and the readers that the user has added."""
 
 import dataclasses
-import pickle
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from filmfed.errors import InputError
-
-if TYPE_CHECKING:
-    from filmfed.imagesets.dataset import Dataset, Source
-    from filmfed.imagesets.settings import DataSettings
+from filmfed.imagesets import user_readers
+from filmfed.imagesets.dataset import Dataset, Source
+from filmfed.imagesets.settings import DataSettings
 
 
 def _no_path(path: Path, dataset_name: str | None) -> bool:
@@ -21,7 +19,7 @@ def _no_path(path: Path, dataset_name: str | None) -> bool:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reader:
-    """One form in which data may lie.
+    """Describes one form of data, and how to recognise and read it.
 
     A reader must treat each record by itself. If one record can change how another is read, as
     when pixels are scaled by the maximum of all images, a run's ε does not hold.
@@ -29,7 +27,7 @@ class Reader:
     Attributes:
       form: What messages call the form, such as "a zip archive".
       read: Takes the absolute `data_path` and the settings, and returns the data set. The path is
-        None if only a name was given. It should raise `InputError` for what the user can mend.
+        None if only a name was given. It should raise `InputError` for what the user can fix.
       recognises: Takes a path that exists and the `dataset_name`, and says if `read` is for it.
       dataset_names: Sets that `read` finds or fetches without a path.
       read_unlabelled: For prediction and pretraining, if the form can do without labels. It also
@@ -41,16 +39,12 @@ class Reader:
     """
 
     form: str
-    read: Callable[[Any, "DataSettings"], "Dataset"]
+    read: Callable[[Any, DataSettings], Dataset]
     recognises: Callable[[Path, str | None], bool] = _no_path
     dataset_names: Collection[str] = ()
-    read_unlabelled: Callable[[Any, "DataSettings", str], tuple["Source", np.ndarray]] | None = None
+    read_unlabelled: Callable[[Any, DataSettings, str], tuple[Source, np.ndarray]] | None = None
     heeds: Collection[str] = ()
     fixed_classes: bool = False
-
-
-REGISTERED: dict[str, Reader] = {}
-_LOST_ON_THE_WAY: dict[str, str] = {}  # From a form to the reason, in a worker.
 
 
 def register_reader(reader: Reader) -> None:
@@ -60,42 +54,19 @@ def register_reader(reader: Reader) -> None:
     """
     if not isinstance(reader, Reader) or not callable(reader.read):
         raise InputError("register_reader takes a Reader, whose `read` is a function.")
-    REGISTERED[reader.form] = reader
+    user_readers.REGISTERED[reader.form] = reader
 
 
 def registered_readers() -> list[Reader]:
-    """The newest first. Refuses in a worker that lacks one, where data could be misread."""
-    if _LOST_ON_THE_WAY:
-        form, reason = min(_LOST_ON_THE_WAY.items())
+    """Returns the user's readers, the newest first.
+
+    In a worker that did not receive one of them, it raises `InputError`, since the data could be
+    misread.
+    """
+    if user_readers.UNAVAILABLE:
+        form, reason = min(user_readers.UNAVAILABLE.items())
         raise InputError(
             f"The reader of {form} cannot be sent to a worker: {reason}. Define it in the main "
             "script or in a module that every host has, or pass the loaded Dataset to `train`."
         )
-    return list(reversed(REGISTERED.values()))
-
-
-def packed_readers() -> dict[str, bytes | str]:
-    """Each registered reader as a pickle, or the reason why it has none."""
-    import cloudpickle
-
-    packed: dict[str, bytes | str] = {}
-    for form, reader in REGISTERED.items():
-        try:
-            packed[form] = cloudpickle.dumps(reader)
-        except Exception as error:  # Pickling runs the user's own code.
-            packed[form] = str(error)
-    return packed
-
-
-def unpack_readers(packed: dict[str, bytes | str]) -> None:
-    """Registers those of another process's `packed_readers` that this one lacks."""
-    for form, content in packed.items():
-        if form in REGISTERED:
-            continue
-        if isinstance(content, str):
-            _LOST_ON_THE_WAY[form] = content
-            continue
-        try:
-            register_reader(pickle.loads(content))
-        except Exception as error:
-            _LOST_ON_THE_WAY[form] = str(error)
+    return list(reversed(user_readers.REGISTERED.values()))

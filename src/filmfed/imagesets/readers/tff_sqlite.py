@@ -51,12 +51,17 @@ LAYOUTS = {
 
 
 def recognises(path: Path, name: str | None) -> bool:
+    """Returns whether the path is a SQLite file, or a folder that holds one of TFF's."""
     if path.is_file():
         return path.name.lower().endswith((".sqlite", ".sqlite.lzma"))
     return bool(_files_in(path, name))
 
 
 def read(path: Path | None, settings: DataSettings) -> Dataset:
+    """Returns the set with its clients.
+
+    It fetches a missing one, if it has no path or may download.
+    """
     database = _database(path, settings)
     layout = _layout_of(database, settings.dataset_name)
     splits = {}

@@ -19,6 +19,7 @@ _DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFEr
 
 
 def unpack_lzma(archive: Path, target: Path) -> None:
+    """Decompresses an LZMA `archive` to `target`, which appears only once it is whole."""
     partial = target.with_name(target.name + PARTIAL_SUFFIX)
     try:
         with (

@@ -16,7 +16,7 @@ _FEWEST_CACHED = 1_000
 
 
 def content_hashes(source: Source, rows: np.ndarray, *, decoded: bool = False) -> np.ndarray:
-    """One uint64 a row. Those of a large set are kept in the cache until its files change.
+    """Returns one uint64 hash a row. Those of a large set are cached until its files change.
 
     Args:
       source: Where the examples are.

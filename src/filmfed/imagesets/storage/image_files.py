@@ -16,11 +16,13 @@ MAX_PIXELS = 150_000_000
 # Naming the formats keeps Pillow from handing a file to another program, as it does with EPS.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 SUFFIXES = frozenset(
-    (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
-) | frozenset((".heic", ".heif", ".avif"))
+    {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"}
+    | {".heic", ".heif", ".avif"}
+)
 UNREADABLE_SUFFIXES = frozenset(
-    (".jxl", ".jp2", ".psd", ".svg", ".eps", ".exr", ".dcm")
-) | frozenset((".raw", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"))
+    {".jxl", ".jp2", ".psd", ".svg", ".eps", ".exr", ".dcm"}
+    | {".raw", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"}
+)
 PEAK = "16-bit peak"  # In `Image.info`: the largest value of an image that had 16 bits.
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error)
 _ORIENTATION_TAG = 0x0112
@@ -78,6 +80,7 @@ def decode(
 
 
 def unknown_format(name: str) -> InputError:
+    """Returns the error for a file, called `name`, that is in no readable format."""
     return InputError(
         f"{name} is not a readable image: it is damaged, or not one of {', '.join(_FORMATS)}. "
         "Convert it to JPEG or PNG, or remove it."
@@ -85,7 +88,7 @@ def unknown_format(name: str) -> InputError:
 
 
 def over_white(image: Image.Image) -> Image.Image:
-    """The RGB image, with any transparency laid over white."""
+    """Returns the image in RGB, with any transparency laid over white."""
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -107,7 +110,9 @@ def _opened(content: str | Path | bytes) -> Image.Image:
     except Image.UnidentifiedImageError:
         jpeg = content if isinstance(content, bytes) else Path(content).read_bytes()
     # Pillow gives up on a whole JPEG over some odd metadata, so it gets the file without any.
-    kept, exif, start = [jpeg[:2]], b"", 2
+    kept = [jpeg[:2]]
+    exif = b""
+    start = 2
     while jpeg[start : start + 1] == b"\xff" and jpeg[start + 1 : start + 2] >= b"\xe0":
         segment = jpeg[start : start + 2 + int.from_bytes(jpeg[start + 2 : start + 4])]
         if segment[4:8] == b"Exif":

@@ -15,13 +15,17 @@ _VERSION = 1
 
 
 def cached_index(files: Iterable[str | Path], purpose: object, build: Callable[[], Index]) -> Index:
-    """Calls `build` unless it has run for the same purpose on the same, unchanged files."""
+    """Returns the arrays that `build` makes, from the cache if possible.
+
+    `build` runs once for each `purpose`, and again whenever one of the `files` changes.
+    """
     key = digest(_VERSION, digest_files(files, strict=True), purpose)
     path = cache_directory("indexes") / f"{key}.npz"
     damage = (OSError, ValueError, EOFError, zipfile.BadZipFile)
     with contextlib.suppress(*damage), open(path, "rb") as file, np.load(file) as members:
         return dict(members)
-    index, buffer = build(), io.BytesIO()
+    index = build()
+    buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **index)
     write_atomically(path, buffer.getvalue())
     return index

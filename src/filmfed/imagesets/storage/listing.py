@@ -11,21 +11,25 @@ _SYSTEM_NAMES = frozenset(("thumbs.db", "desktop.ini", "__macosx", "@eadir", "ic
 
 
 def is_image(path: str | Path) -> bool:
-    """By its suffix. Formats that cannot be read count too, so that they are not passed over."""
+    """Returns whether the suffix is an image's. Unreadable formats count, so none is skipped."""
     suffix = os.path.splitext(path)[1].lower()
     return suffix in SUFFIXES or suffix in UNREADABLE_SUFFIXES
 
 
 def has_images(folder: Path) -> bool:
+    """Returns whether this is a folder with an image file at any depth."""
     return folder.is_dir() and any(map(is_image, walk(str(folder))))
 
 
 def list_files(folder: Path) -> tuple[list[str], list[str]]:
-    """The images at any depth, sorted, and a phrase about the other files if there are any."""
+    """Returns the sorted paths of the images at any depth, and a phrase on any other files."""
     images: list[str] = []
     others: list[str] = []
     for path in walk(str(folder)):
-        (images if is_image(path) else others).append(path)
+        if is_image(path):
+            images.append(path)
+        else:
+            others.append(path)
     if not others:
         return images, []
     more = f" and {len(others) - 1:,} more" if len(others) > 1 else ""
@@ -33,7 +37,7 @@ def list_files(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def entries_of(folder: str | Path) -> list[os.DirEntry[str]]:
-    """Sorted by name. Hidden files and system files do not count."""
+    """Returns a folder's entries, sorted by name, without hidden files and system files."""
     try:
         with os.scandir(folder) as entries:
             visible = [
@@ -47,7 +51,10 @@ def entries_of(folder: str | Path) -> list[os.DirEntry[str]]:
 
 
 def walk(folder: str, ancestors: tuple[str, ...] = ()) -> Iterator[str]:
-    """Yields files, through links, and empty folders with a slash at the end."""
+    """Yields the paths of the files under a folder, and of empty folders with a final slash.
+
+    It follows links. `ancestors` holds the real paths above, by which a loop of links is refused.
+    """
     real = os.path.realpath(folder)
     if real in ancestors:
         raise InputError(f"{folder} is a link to a folder that holds it. Remove the link.")

@@ -28,7 +28,7 @@ Score = Callable[[list[str]], int]
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Cells by column.
+    """Holds the cells of a table, by column.
 
     Attributes:
       origin: The file, for messages.
@@ -48,16 +48,20 @@ class Table:
         return len(self.numbers)
 
     def where(self, row: int) -> str:
+        """Returns the file and the line or row number that messages give for a row."""
         return f"{self.origin}, {self.unit} {self.numbers[row]}"
 
 
 def column_key(title: str) -> str:
-    """A title without its case, spaces and punctuation."""
+    """Returns a column's title without its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", title.casefold())
 
 
 def read_table(path: Path, score: Score) -> Table:
-    """Reads by the suffix. In CSV and Excel, the header is the early row that scores highest."""
+    """Returns the table in a file, whose suffix gives the format.
+
+    In CSV and Excel files, the header is the early row to which `score` gives the most points.
+    """
     match path.suffix.lower():
         case ".jsonl" | ".ndjson":
             return _read_json_lines(path)
@@ -72,7 +76,7 @@ def read_table(path: Path, score: Score) -> Table:
 
 @contextlib.contextmanager
 def parquet_file(path: Path) -> Iterator[Any]:
-    """An open `pyarrow.parquet.ParquetFile`, whose damage is an InputError."""
+    """Opens a `pyarrow.parquet.ParquetFile`, and reports any damage as an `InputError`."""
     import pyarrow
     import pyarrow.parquet
 
@@ -85,7 +89,10 @@ def parquet_file(path: Path) -> Iterator[Any]:
 
 
 def read_parquet(paths: Sequence[Path], origin: str, skip: str | None = None) -> Table:
-    """The files' rows in turn. The column `skip` keeps its title, but is not read."""
+    """Returns the rows of all the files, in order, as one table that messages call `origin`.
+
+    The column `skip` keeps its title, but is not read.
+    """
     columns: dict[str, list[Any]] = {}
     count = 0
     for path in paths:
@@ -95,7 +102,9 @@ def read_parquet(paths: Sequence[Path], origin: str, skip: str | None = None) ->
                 raise InputError(f"{path} has other columns than {paths[0]}.")
             for title in titles:
                 cells = columns.setdefault(title, [])
-                for batch in file.iter_batches(columns=[title]) if title != skip else ():
+                if title == skip:
+                    continue
+                for batch in file.iter_batches(columns=[title]):
                     cells += batch.column(0).to_pylist()
             count += file.metadata.num_rows
     return Table(origin, list(columns), list(columns.values()), range(1, count + 1), "row")
@@ -204,7 +213,7 @@ def _table_of(path: Path, rows: Iterable[tuple[int, list[str]]], unit: str, reme
     columns: list[list[str]] = [[] for _ in header]
     numbers = []
     for number, row in stripped:
-        is_comment = row and row[0].startswith("# ") and not any(row[1:])
+        is_comment = len(row) > 0 and row[0].startswith("# ") and not any(row[1:])
         if not any(row) or is_comment or row[: len(header)] == header:
             continue
         if any(row[len(header) :]):

@@ -21,7 +21,7 @@ _FOOTER_BYTES = 4
 
 
 class Record:
-    """One example's features. `where` names it in messages."""
+    """Holds the features of one serialized `tf.train.Example`. Messages call it `where`."""
 
     def __init__(self, serialized: bytes, where: str) -> None:
         from filmfed.backend import tf
@@ -36,6 +36,7 @@ class Record:
         return key in self._features
 
     def values(self, key: str) -> Sequence[Any]:
+        """Returns all the values of the feature `key`, which the record must have."""
         if key not in self._features:
             held = ", ".join(sorted(self._features)) or "nothing"
             raise InputError(f"{self.where} has no feature {key}. It holds: {held}.")
@@ -43,6 +44,7 @@ class Record:
         return getattr(self._features[key], kind).value[:] if kind else []
 
     def value(self, key: str) -> Any:
+        """Returns the value of the feature `key`, which must have exactly one."""
         values = self.values(key)
         if len(values) != 1:
             raise InputError(f"{self.where} has {len(values)} values of {key}, not one.")
@@ -52,7 +54,10 @@ class Record:
 def scan(
     paths: Sequence[str], label_of: Callable[[Record], _Label]
 ) -> tuple[np.ndarray, list[_Label]]:
-    """Reads all the files once. Returns each record's (file, offset, length) and its label."""
+    """Reads all the files once, and returns where each record is and what `label_of` gives for it.
+
+    The places are int64 [records, 3]: the file's index in `paths`, the offset and the length.
+    """
     places, labels = [], []
     with progress_bar("Indexing records", len(paths), "file", delay=2, leave=False) as bar:
         for number, path in enumerate(paths):
@@ -85,7 +90,7 @@ def _records(path: str) -> Iterator[tuple[int, bytes]]:
 
 
 class RecordImages(Images):
-    """The encoded images under `key`, at the places that `scan` found, times `gain`."""
+    """Reads the images in the feature `key` at the `places` from `scan`, multiplied by `gain`."""
 
     def __init__(self, paths: Sequence[str], places: np.ndarray, key: str, gain: int = 1) -> None:
         self._paths, self._places, self._key, self._gain = paths, places, key, gain
@@ -95,17 +100,21 @@ class RecordImages(Images):
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A digest of the files, the feature's name and the gain."""
         return digest(digest_files(self._paths), self._key, self._gain)
 
     @property
     def cache_key(self) -> str:
+        """The same, with a stricter digest of the files' state."""
         return digest(digest_files(self._paths, strict=True), self._key, self._gain)
 
     def name(self, row: int) -> str:
+        """Returns the record's file and its offset."""
         number, offset, _ = self._places[row]
         return f"{self._paths[number]}@{offset}"
 
     def contents(self, rows: np.ndarray) -> Iterator[bytes]:
+        """Yields each whole serialized record."""
         return map(self._serialized, rows.tolist())
 
     def _serialized(self, row: int) -> bytes:
@@ -117,6 +126,7 @@ class RecordImages(Images):
             raise InputError(f"Cannot read {self._paths[number]}: {error.strerror}.") from None
 
     def image(self, row: int) -> Image.Image:
+        """Decodes the record's image, and multiplies its pixels by the gain."""
         record = Record(self._serialized(row), self.name(row))
         content = record.value(self._key)
         if not isinstance(content, bytes):

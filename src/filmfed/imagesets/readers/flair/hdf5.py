@@ -28,11 +28,14 @@ _LONE = -1  # The position of an image that has a group to itself.
 
 
 def recognises(path: Path, name: str | None) -> bool:
+    """Returns whether the path is an HDF5 file, or a folder with exactly one."""
     return len(_files(path)) == 1
 
 
 def read(path: Path, settings: DataSettings) -> Dataset:
-    (file,), key = _files(path), label_key(settings)
+    """Returns FLAIR from its HDF5 file, in which the images stay."""
+    (file,) = _files(path)
+    key = label_key(settings)
     index = cached_index([file], ("flair hdf5", key), lambda: _index(file, key))
     return dataset_of(_Hdf5Images(file, index["groups"], index["places"]), index)
 

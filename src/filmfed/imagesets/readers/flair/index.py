@@ -36,14 +36,17 @@ _FINE = "fine_grained_labels"
 
 
 def label_key(settings: DataSettings) -> str:
+    """Returns FLAIR's name for the labels that the settings ask for, fine or coarse."""
     return _FINE if settings.use_fine_grained_labels else "labels"
 
 
 def is_partition(name: str) -> bool:
+    """Returns whether a name is that of a split, which FLAIR calls a partition."""
     return name.lower() in SPLIT_NAMES
 
 
 def names_by_index(mapping: object, where: str) -> dict[int, str]:
+    """Inverts a stored mapping from label names to indices. Errors call it `where`."""
     if not isinstance(mapping, dict) or not all(type(index) is int for index in mapping.values()):
         raise InputError(f"{where} must map label names to indices.")
     return {index: name for name, index in mapping.items()}
@@ -57,7 +60,7 @@ def build_index(
     labels: Sequence[Sequence[str]],
     vocabulary: Sequence[str] = (),
 ) -> Index:
-    """Takes one partition, user and list of label names an image.
+    """Returns the arrays that `dataset_of` needs, from each image's partition, user and labels.
 
     Args:
       origin: The file or folder, for messages.
@@ -91,7 +94,7 @@ def build_index(
 
 
 def dataset_of(source: Images, index: Index) -> Dataset:
-    """Orders each split by user, and each user's images as the files do."""
+    """Returns FLAIR from its images and their index, by user and then in file order."""
     by_user = np.argsort(index["user_of_image"], kind="stable")
     splits = {}
     for name in set(index["splits"].tolist()):

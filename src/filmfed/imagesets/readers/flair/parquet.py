@@ -15,6 +15,7 @@ _COLUMNS = {"image", "user_id", "labels", "fine_grained_labels"}
 
 
 def recognises(path: Path, name: str | None) -> bool:
+    """Returns whether the first Parquet file of images at the path has FLAIR's columns."""
     if not (first := first_file(path)):
         return False
     with parquet_file(first) as file:
@@ -22,11 +23,13 @@ def recognises(path: Path, name: str | None) -> bool:
 
 
 def read(path: Path, settings: DataSettings) -> Dataset:
+    """Returns FLAIR from its Parquet files."""
     key = label_key(settings)
     titles = DataSettings(image_column="image", label_column=key, client_column="user_id")
     found = open_set(path, titles)
     found.images.uses_profiles = False  # As in FLAIR's other forms.
-    table, column, names = found.table, found.columns["label"], found.class_names.get(key, [])
+    table, column = found.table, found.columns["label"]
+    names = found.class_names.get(key, [])
     labels = declared_labels(table, column, names) if names else parsed(table, column, items_in)
     users = clients_in(table, found.columns, found.splits)
     return dataset_of(found.images, build_index(path, key, found.splits, users, labels, names))

@@ -28,6 +28,7 @@ _UNFINISHED = ".unfinished_download"
 
 
 def recognises(path: Path, name: str | None) -> bool:
+    """Returns whether the path is FLAIR's labels file, its folder, or a partial download."""
     if path.is_file():
         return path.suffix.lower() == ".json" and (
             path.name == _LABELS or (path.parent / _IMAGES).is_dir()
@@ -36,6 +37,7 @@ def recognises(path: Path, name: str | None) -> bool:
 
 
 def read(path: Path | None, settings: DataSettings) -> Dataset:
+    """Returns FLAIR from the path or the cache, and first downloads it if the settings allow."""
     path = path or cache_directory("flair")
     folder, labels = (path.parent, path) if path.is_file() else (path, _labels_in(path))
     if not _is_whole(folder, labels):

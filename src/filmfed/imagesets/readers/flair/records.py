@@ -16,11 +16,14 @@ _PATTERN = "*/[!.]*.tfrecords"
 
 
 def recognises(path: Path, name: str | None) -> bool:
+    """Returns whether the folder has FLAIR's mapping of labels, or training TFRecords."""
     return (path / _MAPPING).is_file() or any((path / "train").glob("*.tfrecords"))
 
 
 def read(path: Path, settings: DataSettings) -> Dataset:
-    key, files = label_key(settings), sorted(map(str, path.glob(_PATTERN)))
+    """Returns FLAIR from its TFRecords, in which each file holds one user."""
+    key = label_key(settings)
+    files = sorted(map(str, path.glob(_PATTERN)))
     if not files:
         raise InputError(f"{path} has no <partition>/<user_id>.tfrecords files.")
     index = cached_index(

@@ -28,7 +28,7 @@ _OPENS_A_QUOTE = re.compile(r"""(?:^|,)\s*(?:np\.\w+\()?[bu]?['"]""")
 
 
 def name_in(cell: Any) -> str:
-    """A cell as text, which is empty if it has no value. The whole number 3.0, or 3,0, is "3"."""
+    """Returns a cell as text, which is empty if it has no value. Both 3.0 and 3,0 give "3"."""
     if isinstance(cell, str):
         return _name_in_text(cell)
     if cell is None or cell is ABSENT:
@@ -49,7 +49,7 @@ def _name_in_text(text: str) -> str:
 
 
 def items_in(cell: Any, commas_separate: bool = False) -> tuple[str, ...]:
-    """The entries of a label cell, in order and with any repeats.
+    """Returns the entries of a label cell, in order and with any repeats.
 
     Args:
       cell: A value, a sequence of values, names joined by | or ;, numbers in a row, or a list as

@@ -1,4 +1,4 @@
-"""Which column of a table plays which part, and the labels, clients and splits in them."""
+"""Finds a table's columns of images, labels, clients and splits, and parses them."""
 
 import functools
 import re
@@ -39,20 +39,24 @@ def _titles(role: str, settings: DataSettings) -> Sequence[str]:
 
 
 def header_score(settings: DataSettings, keys: list[str]) -> int:
-    """How many parts a row of these keys would give a column, if the images are among them."""
+    """Returns how many roles a header of these `keys` would fill, or 0 if it has no images.
+
+    The roles are "image", "label", "client" and "split", and the keys come from `column_key`.
+    """
     found = {role for role in _TITLES if not set(_titles(role, settings)).isdisjoint(keys)}
     return len(found) if "image" in found else 0
 
 
 def find_columns(table: Table, settings: DataSettings) -> dict[str, int]:
-    """The positions of "image", and of any of "label", "client" and "split"."""
+    """Returns the position of the "image" column, and of any "label", "client" and "split"."""
     if not table.header:
         wanted = f"the column {settings.image_column}" if settings.image_column else "a path column"
         raise InputError(
             f"{table.origin} has no header with {wanted}. Its first line should be like "
             "path,label,client,split. For other titles, give --image_column and the like."
         )
-    keys, columns = [column_key(title) for title in table.header], {}
+    keys = [column_key(title) for title in table.header]
+    columns = {}
     claimed = {column_key(getattr(settings, name) or "") for name in COLUMN_SETTINGS}
     for role in _TITLES:
         named = getattr(settings, f"{role}_column")
@@ -61,7 +65,7 @@ def find_columns(table: Table, settings: DataSettings) -> dict[str, int]:
             for title in _titles(role, settings)
             if title in keys and (named or title not in claimed)
         ]
-        if named in table.header and named and table.header.count(named) == 1:
+        if named and table.header.count(named) == 1:
             columns[role] = table.header.index(named)
         elif found and keys.count(found[0]) > 1:
             raise InputError(f"{table.origin} has two columns named {found[0]}.")
@@ -103,8 +107,9 @@ def _other_columns(table: Table, columns: dict[str, int]) -> list[int]:
 
 
 def parsed(table: Table, column: int, parse: Callable[[Any], _Value]) -> list[_Value]:
-    """Parses each distinct text once. An error gains the row and the column."""
-    parse_text, values = functools.cache(parse), []
+    """Returns `parse` of each cell in a column. An error gains the row and the column."""
+    parse_text = functools.cache(parse)
+    values = []
     try:
         for cell in table.columns[column]:
             values.append(parse_text(cell) if isinstance(cell, str) else parse(cell))
@@ -116,7 +121,11 @@ def parsed(table: Table, column: int, parse: Callable[[Any], _Value]) -> list[_V
 def splits_in(
     table: Table, columns: dict[str, int], of_files: list[str] | None = None
 ) -> list[str]:
-    """Each row's split. A row in a file of test or validation data is never trained on."""
+    """Returns each row's split, given the `columns` from `find_columns`.
+
+    `of_files` has the split of each row's file. A row in a file of test or validation data is never
+    trained on.
+    """
     splits = list(of_files or ["train"] * len(table))
     if "split" in columns:
         known: dict[str, str] = {}
@@ -129,7 +138,7 @@ def splits_in(
 
 
 def clients_in(table: Table, columns: dict[str, int], splits: list[str]) -> list[str]:
-    """Each row's client. It may be "" outside the training split, or with no such column."""
+    """Returns each row's client. It may be "" outside the training split, or with no column."""
     if "client" not in columns:
         return [""] * len(table)
     clients = parsed(table, columns["client"], _client_in)
@@ -149,7 +158,10 @@ def _client_in(cell: Any) -> str:
 def annotations_of(
     table: Table, columns: dict[str, int], task: str | None, splits: list[str]
 ) -> Annotations:
-    """From a column of labels, or else from one column of zeros and ones a class."""
+    """Returns the table's annotations, given its `columns`, the `task` and each row's split.
+
+    The labels come from a column of labels, or else from one column of zeros and ones a class.
+    """
     if "label" not in columns:
         return Annotations(
             _flags(table, columns, splits), splits, clients_in(table, columns, splits)
@@ -215,9 +227,9 @@ def _flags(table: Table, columns: dict[str, int], splits: list[str]) -> list[tup
     if not (others := _other_columns(table, columns)):
         raise InputError(f"{advice}.")
     cells = {column: parsed(table, column, _flag_in) for column in others}
-    labelled = {"train"}.union(
-        *({s for s, x in zip(splits, c, strict=True) if x} for c in cells.values())
-    )
+    labelled = {"train"}
+    for flags in cells.values():
+        labelled.update(split for split, flag in zip(splits, flags, strict=True) if flag)
     labels: list[tuple[str, ...]] = [()] * len(table)
     unused = []
     for column, flags in cells.items():

@@ -29,19 +29,26 @@ from filmfed.imagesets.storage.tables import SUFFIXES, TEXT_SUFFIXES, Table, rea
 
 
 def recognises(path: Path, name: str | None) -> bool:
+    """Returns whether the path is a file with the suffix of a table."""
     return path.is_file() and path.suffix.lower() in SUFFIXES
 
 
 def read(path: Path, settings: DataSettings) -> Dataset:
+    """Returns the data set that a manifest lists."""
     paths, annotations = read_manifest(path, settings)
     return dataset_of(FileImages(paths, settings.pixel_max), annotations, str(path))
 
 
 def read_unlabelled(path: Path, settings: DataSettings, split: str) -> tuple[Source, np.ndarray]:
+    """Returns a source and all its rows: the listed images of `split`, or else of training.
+
+    A plain list of paths, with no header, will do.
+    """
     table = _table(path, settings)
     is_plain_list = len(table.columns) > len(table.header) and all(map(is_image, table.columns[0]))
     columns = {"image": 0} if is_plain_list else find_columns(table, settings)
-    paths, splits = _paths(table, columns["image"], path.parent), splits_in(table, columns)
+    paths = _paths(table, columns["image"], path.parent)
+    splits = splits_in(table, columns)
     wanted = split if split in splits else "train"
     chosen = [file for file, name in zip(paths, splits, strict=True) if name == wanted]
     return checked_images(chosen, settings.pixel_max), np.arange(len(chosen))
@@ -50,13 +57,13 @@ def read_unlabelled(path: Path, settings: DataSettings, split: str) -> tuple[Sou
 def read_manifest(
     path: Path, settings: DataSettings, locate: Callable[[str], str] = str, split: str = "train"
 ) -> tuple[list[str], Annotations]:
-    """The images' paths, and what the manifest says of them.
+    """Returns the paths of the images that a manifest lists, and their annotations.
 
     Args:
       path: The manifest. Paths in it are relative to its folder.
-      settings: Which may name its columns.
-      locate: Turns a cell into a path.
-      split: That of the whole file.
+      settings: They may name its columns and its task.
+      locate: A function that turns a cell into a path.
+      split: The split of the whole file. Only under "train" can a column of splits override it.
     """
     table = _table(path, settings)
     columns = find_columns(table, settings)
@@ -124,7 +131,9 @@ def from_dataframe(
 
 def _table(path: Path, settings: DataSettings) -> Table:
     table = read_table(path, functools.partial(header_score, settings))
-    for column in table.columns if path.suffix.lower() in TEXT_SUFFIXES else ():
+    if path.suffix.lower() not in TEXT_SUFFIXES:
+        return table
+    for column in table.columns:
         for row, cell in enumerate(column):
             if "\n" in cell and _holds_a_row(cell, len(table.header)):
                 raise InputError(

@@ -25,9 +25,9 @@ from filmfed.imagesets.readers.tabular.columns import (
     parsed,
     splits_in,
 )
+from filmfed.imagesets.readers.tabular.parquet_images import ParquetImages, image_columns
 from filmfed.imagesets.settings import DataSettings
 from filmfed.imagesets.storage.listing import walk
-from filmfed.imagesets.storage.parquet_images import ParquetImages, image_columns
 from filmfed.imagesets.storage.tables import Table, parquet_file, read_parquet
 
 _FILES_SEARCHED = 1_000  # So that a large folder of images is not listed twice.
@@ -36,11 +36,11 @@ _SHARD = re.compile(r"(.*?)-(\d{5})-of-(\d{5})\b.*")
 
 @dataclasses.dataclass(frozen=True)
 class ParquetSet:
-    """The rows of some Parquet files.
+    """Holds the rows of some Parquet files.
 
     Attributes:
       table: Every column but the images.
-      columns: As `find_columns` gives them.
+      columns: The position of each role's column, from `find_columns`.
       splits: Each row's split.
       images: Each row's image.
       class_names: For each column of class indices, the names that the files give them.
@@ -56,21 +56,23 @@ class ParquetSet:
 
 
 def first_file(path: Path) -> Path | None:
-    """A Parquet file of images at or under a path."""
+    """Returns the first Parquet file of images at or under a path, or None."""
     files = itertools.islice(walk(str(path)), _FILES_SEARCHED) if path.is_dir() else [str(path)]
     found = (Path(file) for file in files if file.lower().endswith(".parquet"))
     return next(filter(image_columns, found), None)
 
 
 def recognises(path: Path, name: str | None) -> bool:
+    """Returns whether there is a Parquet file of images at or under the path."""
     return first_file(path) is not None
 
 
 def open_set(path: Path, settings: DataSettings) -> ParquetSet:
-    """Reads all but the images, which are unpacked into the cache on first use."""
+    """Returns the rows of the files at a path. The images are unpacked on first use."""
     split_of_file, left_out = _files(path)
     files = list(split_of_file)
-    candidates, class_names = image_columns(files[0]), _class_names(files[0])
+    candidates = image_columns(files[0])
+    class_names = _class_names(files[0])
     image = settings.image_column or next(iter(candidates), "")
     if image not in candidates or (len(candidates) > 1 and not settings.image_column):
         raise InputError(
@@ -98,6 +100,7 @@ def open_set(path: Path, settings: DataSettings) -> ParquetSet:
 
 
 def read(path: Path, settings: DataSettings) -> Dataset:
+    """Returns the data set in the Parquet files at a path, with any classes that they declare."""
     found = open_set(path, settings)
     table, columns, splits = found.table, found.columns, found.splits
     names = found.class_names.get(table.header[columns["label"]]) if "label" in columns else None
@@ -117,6 +120,7 @@ def read(path: Path, settings: DataSettings) -> Dataset:
 
 
 def read_unlabelled(path: Path, settings: DataSettings, split: str) -> tuple[Source, np.ndarray]:
+    """Returns the images, and the rows of `split`, or else of training, or else all rows."""
     found = open_set(path, settings)
     wanted = split if split in found.splits else "train"
     rows = np.flatnonzero(np.array(found.splits, object) == wanted)
@@ -124,7 +128,10 @@ def read_unlabelled(path: Path, settings: DataSettings, split: str) -> tuple[Sou
 
 
 def declared_labels(table: Table, column: int, names: Sequence[str]) -> list[tuple[str, ...]]:
-    """The names for cells of one class index or several. Hugging Face writes -1 for none."""
+    """Returns each row's labels by their `names`, from a column of one class index or several.
+
+    Hugging Face writes -1 for no label.
+    """
 
     def names_in(cell: Any) -> tuple[str, ...]:
         indices = [i for i in (cell if isinstance(cell, list) else [cell]) if i not in (None, -1)]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from filmfed.errors import InputError
+from filmfed.extras import import_extra
 from filmfed.files import locked
 
 INFO_FILE = "dataset_info.json"
@@ -23,23 +24,29 @@ _MANUAL = {
 
 
 def import_tfds() -> Any:
-    """The only way to TFDS. Its import makes no request, but its builders would."""
-    import filmfed.backend  # noqa: F401, I001  (First, or TFDS imports TensorFlow noisily.)
-    import tensorflow_datasets as tfds
-    from tensorflow_datasets.core import visibility
-    from tensorflow_datasets.core.utils import gcs_utils
+    """Returns TensorFlow Datasets (TFDS), set up so that its builders look nothing up online.
 
-    gcs_utils._is_gcs_disabled = True  # TFDS has no public switch.
+    Import it only through this function, which says how to install it if it is missing.
+    """
+    import filmfed.backend  # noqa: F401  (First, or TFDS imports TensorFlow noisily.)
+
+    tfds = import_extra("tensorflow_datasets", "tfds", "This data set")
+    visibility = tfds.core.visibility
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True  # TFDS has no public switch.
     visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])  # No community catalog.
     return tfds
 
 
 def default_root() -> Path:
+    """Returns the folder in which TFDS keeps its sets by default."""
     return Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser().absolute()
 
 
 def find_prepared(place: Path, builder: str) -> Path | None:
-    """The newest prepared version of a set, from TFDS's data folder or from any level below it."""
+    """Returns the folder of the newest prepared version of the set `builder`, or None.
+
+    `place` is TFDS's data folder, or any level below it.
+    """
     if (place / INFO_FILE).is_file():
         return place
     parts = builder.split("/")
@@ -53,7 +60,7 @@ def find_prepared(place: Path, builder: str) -> Path | None:
 
 
 def prepare(root: Path, builder_name: str) -> Path:
-    """Has TFDS download a set from its authors and write its shards under `root`."""
+    """Has TFDS download a set and write its shards under `root`, and returns their folder."""
     tfds = import_tfds()
     name, _, config = builder_name.partition("/")
     builder = tfds.builder_cls(name)(data_dir=str(root), config=config or None)

@@ -21,12 +21,14 @@ _COARSE = "coarse_label"
 
 
 def recognises(path: Path, name: str | None) -> bool:
+    """Returns whether the path holds a prepared set, or is TFDS's data folder for a known name."""
     if name in TASKS and (path / "downloads").is_dir():
         return True
     return bool(tfds_library.find_prepared(path, TASKS[name].builder if name in TASKS else ""))
 
 
 def read(path: Path | None, settings: DataSettings) -> Dataset:
+    """Returns a prepared set, with the splits and the labels of its task in `TASKS`."""
     if settings.dataset_name in TASKS and TASKS[settings.dataset_name].label is None:
         raise InputError(f"{settings.dataset_name} has no labels. It serves only for pretraining.")
     folder, info, task = _open(path, settings)
@@ -63,6 +65,7 @@ def _paper_splits(folder: Path, info: Any, task: Task) -> dict[str, Split]:
 def read_unlabelled(
     path: Path | None, settings: DataSettings, split: str
 ) -> tuple[Source, np.ndarray]:
+    """Returns a source and the rows of `split`, or of the training split if there is none."""
     folder, info, task = _open(path, settings)
     if task.label == "label" and "label" not in info.features:
         task = dataclasses.replace(task, label=None)
@@ -72,7 +75,9 @@ def read_unlabelled(
 
 
 def _open(path: Path | None, settings: DataSettings) -> tuple[Path, Any, Task]:
-    task, root = TASKS.get(settings.dataset_name or ""), path or tfds_library.default_root()
+    tfds = tfds_library.import_tfds()
+    task = TASKS.get(settings.dataset_name or "")
+    root = path or tfds_library.default_root()
     builder = task.builder if task else ""
     folder = tfds_library.find_prepared(root, builder)
     if folder is None and not settings.download:
@@ -81,7 +86,6 @@ def _open(path: Path | None, settings: DataSettings) -> tuple[Path, Any, Task]:
             "it there, or point --data_path at a copy."
         )
     folder = folder or tfds_library.prepare(root, builder)
-    tfds = tfds_library.import_tfds()
     try:
         info = tfds.builder_from_directory(str(folder)).info
     except Exception as error:  # Damaged metadata fails in many ways.
@@ -112,7 +116,8 @@ def _split(folder: Path, info: Any, task: Task, name: str) -> Split:
     shards = [str(folder / file_name) for file_name in info.splits[stored].filenames]
     purpose = ("tfds", getattr(task.label, "__name__", task.label))
     build = functools.partial(_index, shards, task, _COARSE in info.features)
-    index, count = cached_index(shards, purpose, build), info.splits[stored].num_examples
+    index = cached_index(shards, purpose, build)
+    count = info.splits[stored].num_examples
     if len(index["places"]) != count:
         raise InputError(
             f"{folder}: {stored} has {len(index['places']):,} of its {count:,} examples. "
@@ -129,10 +134,14 @@ def _index(shards: list[str], task: Task, has_coarse: bool) -> Index:
 
     places, pairs = scan(shards, labels_of)
     labels, coarse = np.array(pairs, np.int64).reshape(-1, 2).T
-    return {"places": places, "labels": labels, **({_COARSE: coarse} if has_coarse else {})}
+    index = {"places": places, "labels": labels}
+    if has_coarse:
+        index[_COARSE] = coarse
+    return index
 
 
 def label_of(task: Task, record: Record) -> int:
+    """Returns a record's class under the task, or 0 if the task has no labels."""
     if task.label is None:
         return 0
     return task.label(record) if callable(task.label) else int(record.value(task.label))

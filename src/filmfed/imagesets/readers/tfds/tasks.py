@@ -13,7 +13,7 @@ Slices = Mapping[str, tuple[str, int, int]]
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """A row of the table.
+    """Says how to get the splits and the labels of a named set from TensorFlow Datasets.
 
     Attributes:
       builder: TFDS's name, as "name" or "name/config".

@@ -20,7 +20,7 @@ _ROWS_A_BATCH = 64
 
 
 def image_columns(path: Path) -> list[str]:
-    """The columns of Hugging Face's pairs of bytes and a path, or else those of plain bytes."""
+    """Returns a file's columns of Hugging Face's images, or else its columns of plain bytes."""
     from pyarrow import types
 
     with parquet_file(path) as file:
@@ -31,7 +31,10 @@ def image_columns(path: Path) -> list[str]:
 
 
 class ParquetImages(EncodedImages):
-    """The copy holds the files one after another, and then the offset at which each one ends."""
+    """Reads the images in a `column` of some Parquet files, from a copy in the cache.
+
+    The copy holds the image files one after another, and then the offsets of their boundaries.
+    """
 
     def __init__(self, files: Sequence[Path], column: str, pixel_max: float | None) -> None:
         self._files, self._column, self.pixel_max = files, column, pixel_max
@@ -47,17 +50,21 @@ class ParquetImages(EncodedImages):
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A digest of the files, the column, and how the images are decoded."""
         return digest(digest_files(self._files), self._column, self.pixel_max, self.uses_profiles)
 
     @property
     def cache_key(self) -> str:
+        """The same, with a stricter digest of the files' state."""
         return digest(self._key, self.pixel_max, self.uses_profiles)
 
     def name(self, row: int) -> str:
+        """Returns the image's Parquet file and its row there, counted from 1."""
         number = int(np.searchsorted(self._starts, row, "right")) - 1
         return f"{self._files[number]}, row {row - self._starts[number] + 1}"
 
     def encoded(self, row: int) -> bytes:
+        """Reads the image's bytes from the copy, which is made on first use."""
         path, offsets = self._copy
         with open(path, "rb", buffering=0) as file:
             return os.pread(file.fileno(), offsets[row + 1] - offsets[row], offsets[row])
@@ -74,7 +81,7 @@ class ParquetImages(EncodedImages):
         return path, offsets
 
     def _offsets_in(self, path: Path) -> np.ndarray | None:
-        """None unless the copy is there and whole."""
+        """Returns the offsets at the end of the copy, or None unless it is there and whole."""
         end = (path.stat().st_size if path.exists() else 0) - 8 * (len(self) + 1)
         if end < 0:
             return None
@@ -82,7 +89,8 @@ class ParquetImages(EncodedImages):
         return offsets if offsets[-1] == end else None
 
     def _unpack(self, path: Path) -> np.ndarray:
-        partial, lengths = path.with_suffix(PARTIAL_SUFFIX), [0]
+        partial = path.with_suffix(PARTIAL_SUFFIX)
+        lengths = [0]
         try:
             with (
                 open(partial, "wb") as copy,
