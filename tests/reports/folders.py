@@ -1,16 +1,19 @@
 """Small run folders in format 1, written without training."""
 
+import contextlib
 import csv
 import html
 import json
 import math
 import re
+from unittest import mock
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from filmfed.privacy.guarantee import Guarantee, Hypothetical
-from filmfed.reports import ReportConfig, write_report
+from filmfed.reports import ReportConfig, charts, write_report
 from filmfed.reports.pooling import pool
 from filmfed.reports.runs import read_runs
 
@@ -129,12 +132,24 @@ def pooled(root):
     return pool(found.runs, found.problems)
 
 
+@contextlib.contextmanager
+def blank_charts():
+    """Drawing takes most of a report's time. Every chart is still listed, and its points found."""
+    with (
+        mock.patch.object(charts.Lines, "_figure", return_value=Figure()),
+        mock.patch.object(charts, "_svg", return_value=b""),
+    ):
+        yield
+
+
 class Report:
     """The report of everything under `root`, written beside it."""
 
-    def __init__(self, root, **flags):
+    def __init__(self, root, *, drawn=True, **flags):
         self.folder = root.with_name(f"{root.name}_report")
-        page = write_report(ReportConfig(runs=(str(root),), output_dir=str(self.folder), **flags))
+        config = ReportConfig(runs=(str(root),), output_dir=str(self.folder), **flags)
+        with contextlib.nullcontext() if drawn else blank_charts():
+            page = write_report(config)
         self.page = page.read_text(encoding="utf-8")
         self.figures = {path.stem: path.read_text() for path in self.folder.glob("figures/*")}
         self.tables = {}
@@ -146,7 +161,7 @@ class Report:
         return [row[name] for row in self.tables[table]]
 
     def text(self, start="<body>", end="</body>"):
-        """What a reader sees of the page between two pieces of its source."""
+        """What a reader sees of the page between two parts of its source."""
         source = self.page.partition(start)[2].partition(end)[0]
         return " ".join(html.unescape(re.sub("<[^>]*>", " ", source)).split())
 

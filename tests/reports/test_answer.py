@@ -7,7 +7,7 @@ def test_the_page_opens_with_the_private_setting_that_is_best_on_validation(root
         root / "best", epsilon=2, adaptation="film", validation=0.4, test=0.612, **uploads(31_500)
     )
     write_run(root / "open", adaptation="film", validation=0.8, test=0.7)
-    report = Report(root)
+    report = Report(root, drawn=False)
     answer = report.answer()
     assert report.page.index('id="answer"') < report.page.index("<table")
     for words in (
@@ -27,7 +27,7 @@ def test_the_page_opens_with_the_private_setting_that_is_best_on_validation(root
 def test_without_validation_scores_the_test_score_does_not_choose(root):
     write_run(root / "a", epsilon=1, test=0.2)
     write_run(root / "b", epsilon=8, test=0.9)
-    answer = Report(root).answer()
+    answer = Report(root, drawn=False).answer()
     assert "Test accuracy 20.0% Privacy ε = 0.9999 " in answer
     assert "They score from 20.0% to 90.0%" in answer
 
@@ -35,7 +35,7 @@ def test_without_validation_scores_the_test_score_does_not_choose(root):
 def test_the_answer_gives_the_true_epsilon_and_what_voids_it(root):
     write_run(root / "a", epsilon=8, privacy=guarantee(25.20001, 8.0, noise_seeded=True))
     write_run(root / "b", dataset_name="other")
-    answer = Report(root).answer()
+    answer = Report(root, drawn=False).answer()
     assert "ε = 25.21" in answer and "ε = 8" not in answer
     assert "Void against whoever knows --noise_seed" in answer
     assert "This run is NOT private" in answer

@@ -77,7 +77,7 @@ def write_runs_that_differ_in_everything(root):
 def report(tmp_path_factory):
     root = tmp_path_factory.mktemp("page") / "runs"
     write_runs_that_differ_in_everything(root)
-    return Report(root)
+    return Report(root, drawn=bool(shutil.which("chromium")))  # Only a browser looks at figures.
 
 
 def measured(report, width, profile):

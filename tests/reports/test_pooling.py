@@ -16,7 +16,7 @@ def test_seeds_pool_with_students_interval(tmp_path):
 
 
 def test_runs_from_before_a_flag_existed_pool_with_those_that_leave_it_alone(tmp_path):
-    write_run(tmp_path / "old", epsilon=1, history={})
+    write_run(tmp_path / "old", epsilon=1, history={"first_release": True})
     later = {"compile": "always", "tf32": True, "pixel_max": None, "task": None, "classes": None}
     write_run(tmp_path / "new", epsilon=1, seed=1, **later)
     assert pooled(tmp_path).seeds.tolist() == [2]
@@ -69,17 +69,17 @@ def test_a_copied_or_linked_folder_counts_once(tmp_path):
 
 
 def test_the_best_variant_is_chosen_on_validation_and_never_on_test(tmp_path):
-    write_run(tmp_path / "a", learning_rate=1, validation=0.3, test=0.9)
-    write_run(tmp_path / "b", learning_rate=2, validation=0.4, test=0.1)
+    write_run(tmp_path / "a", client_learning_rate=1, validation=0.3, test=0.9)
+    write_run(tmp_path / "b", client_learning_rate=2, validation=0.4, test=0.1)
     assert list(contenders(pooled(tmp_path), "fl-train").test) == [0.1]
 
 
 @pytest.mark.parametrize("other", [{}, {"validation": 0.9, "privacy": guarantee(1.0, delta=0.1)}])
 def test_variants_without_a_fair_comparison_all_stay(tmp_path, other):
-    write_run(tmp_path / "a", method="sgd", epsilon=1, learning_rate=1, validation=0.3)
-    write_run(tmp_path / "b", method="sgd", epsilon=1, learning_rate=2, **other)
+    write_run(tmp_path / "a", epsilon=1, client_learning_rate=1, validation=0.3)
+    write_run(tmp_path / "b", epsilon=1, client_learning_rate=2, **other)
     kept = contenders(pooled(tmp_path), "fl-train")
-    assert list(kept.method) == ["sgd (learning_rate=1)", "sgd (learning_rate=2)"]
+    assert list(kept.method) == [f"fedadam (client_learning_rate={rate})" for rate in (1.0, 2.0)]
 
 
 @pytest.mark.parametrize("other", [{"num_clients": 9}, {"restore_model_path": "mine"}])

@@ -28,7 +28,7 @@ def test_drops_are_measured_from_the_most_alike_run_without_privacy(root):
 
 def test_scores_by_user_and_class_are_those_stored(root):
     write(root / "a", (0.8, 0.4), (0.2, 0.7))
-    report = Report(root)
+    report = Report(root, drawn=False)
     (users,), (tuned,) = report.tables["users"], report.tables["personalized"]
     assert (users["users"], users["median"], users["tenth_percentile"]) == ("40", "0.62", "0.3")
     assert (tuned["mean_before"], tuned["mean_after"]) == ("0.6", "0.95")
@@ -44,7 +44,7 @@ def test_older_runs_and_classes_without_examples_are_left_out(root):
     for name, epsilon, scores in (("private", 2, [None, 0.5]), ("open", "inf", [0.9, 0.75])):
         test = {"accuracy": 0.5, "per_class_accuracy": scores}
         write_run(root / name, "fl-train", epsilon=epsilon, result={"test": test})
-    report = Report(root)
+    report = Report(root, drawn=False)
     assert report.column("privacy_cost", "epsilon") == ["2"]
     assert report.column("privacy_cost_by_class", "class") == ["b"]
     assert not {"users", "privacy_cost_by_examples"} & set(report.tables)
@@ -54,4 +54,4 @@ def test_multi_label_runs_are_compared_by_average_precision(root):
     for epsilon, scores in ((2, [0.1, 0.5]), ("inf", [0.9, 0.75])):
         test = {"macro_ap": sum(scores) / 2, "per_class_ap": scores}
         write_run(root / str(epsilon), epsilon=epsilon, result={"test": test})
-    assert Report(root).column("privacy_cost_by_class", "drop") == ["0.8", "0.25"]
+    assert Report(root, drawn=False).column("privacy_cost_by_class", "drop") == ["0.8", "0.25"]

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from filmfed.reports.published import comparison
+from filmfed.reports.sections import comparison
 from tests.reports.folders import attack_result, guarantee, pooled, write_run
 
 TABLE_5 = {

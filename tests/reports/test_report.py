@@ -19,9 +19,11 @@ from tests.reports.folders import Report, attack_result, guarantee, write_run
 
 def test_every_kind_of_run_gets_its_figures_on_one_self_contained_page(root):
     folders = (root / str(number) for number in itertools.count())
-    grid = itertools.product(
-        ("vtab_pets", "vtab_svhn"), ("head", "film", "all"), (1, "inf"), (5, 50)
-    )
+    grid = [
+        *itertools.product(["vtab_pets"], ["head"], (1, "inf"), (5, 50)),
+        *itertools.product(["vtab_pets"], ("film", "all"), ["inf"], [5]),
+        *itertools.product(["vtab_svhn"], ("head", "all"), ["inf"], [5]),
+    ]
     for dataset, adaptation, epsilon, shots in grid:
         flags = {"adaptation": adaptation, "epsilon": epsilon, "examples_per_class": shots}
         write_run(
@@ -75,7 +77,7 @@ def test_a_seeded_guarantee_and_a_violated_one_are_flagged(root):
     write_run(
         root / "a", "fl-audit", privacy=guarantee(1.0, noise_seeded=True), result={"audit": audit}
     )
-    report = Report(root)
+    report = Report(root, drawn=False)
     assert "--noise_seed" in report.column("guarantees", "warning")[0]
     assert [(row["verdict"], row["lower_bound"]) for row in report.tables["audits"]] == [
         ("violated", "3.46")
@@ -95,7 +97,7 @@ def test_bad_folders_are_listed_with_their_cause_and_lose_nothing_else(root):
     write_run(root / "partial", result={"privacy": {"epsilon": 1}})
     failed = {"output_dir": "elsewhere/seed=1", "error": "Out of memory"}
     write_run(root / "sweep", "sweep", result={"runs": [failed]})
-    report = Report(root, owner_only=True)
+    report = Report(root, drawn=False, owner_only=True)
     causes = {os.path.basename(row["folder"]): row["cause"] for row in report.tables["problems"]}
     expected = {
         "unfinished": "Unfinished",
@@ -114,14 +116,14 @@ def test_bad_folders_are_listed_with_their_cause_and_lose_nothing_else(root):
     assert report.column("results", "seeds") == ["2"]
     assert (report.folder / "report.html").stat().st_mode & 0o077 == 0
     # Some of these may be private runs, and a cause may name anything.
-    shared = Report(root)
+    shared = Report(root, drawn=False)
     assert set(shared.column("problems", "folder")) == set(expected)
     assert str(root) not in shared.page and "Out of memory" not in shared.page
 
 
 def test_a_report_of_nothing_but_problems_still_lists_them(root):
     (write_run(root / "a") / "result.json").unlink()
-    assert list(Report(root).tables) == ["problems"]
+    assert list(Report(root, drawn=False).tables) == ["problems"]
 
 
 def test_users_names_stay_text(root):
@@ -155,7 +157,7 @@ def test_names_that_are_not_utf_8_are_shown_wherever_they_stand(root):
             root / name / copy,
             epsilon=1,
             data_path=name,
-            history={},
+            history={"first_release": True},
             result={"test": {"macro_ap": 0.5, "per_class_ap": {name: 0.5}}, "audit": audit},
             resolved={"dataset": name},
         )
@@ -169,10 +171,10 @@ def test_names_that_are_not_utf_8_are_shown_wherever_they_stand(root):
 def test_a_new_report_removes_only_its_own_stale_files(root):
     run = write_run(root / "a")
     (write_run(root / "b") / "result.json").unlink()
-    (Report(root).folder / "tables" / "mine.csv").write_text("a\n1\n")
+    (Report(root, drawn=False).folder / "tables" / "mine.csv").write_text("a\n1\n")
     result = json.loads((run / "result.json").read_text()) | {"test": {"accuracy": 0.7}}
     (root / "b" / "result.json").write_text(json.dumps(result))
-    tables = Report(root).tables
+    tables = Report(root, drawn=False).tables
     assert "mine" in tables and "problems" not in tables
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -36,7 +37,7 @@ _STYLE: dict[Any, Any] = {
 
 @dataclasses.dataclass(frozen=True)
 class Chart:
-    """`name` is the stem of its file, and `inches` its width."""
+    """Holds a drawn figure. `name` is the stem of its file, and `inches` is its width."""
 
     name: str
     title: str
@@ -48,7 +49,7 @@ class Chart:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Lines:
-    """How to draw a frame with columns `x` and `y`.
+    """Says how to draw a data frame with the columns `x` and `y` as a line chart.
 
     Optional columns: `low` and `high` for a range, `tag` for a point's text, and `dashed` for a
     dashed line. A point whose x is infinite becomes a dotted level line.
@@ -58,9 +59,9 @@ class Lines:
       series: Columns whose values make a line.
       log: The axes that are logarithmic, of "xy".
       joined: Whether lines join the points of a series.
-      x_unit: Follows each number on a logarithmic x axis, as B does for bytes.
+      x_unit: What follows each number on a logarithmic x axis, as B does for bytes.
       dense: Whether lines have too many points to mark.
-      decorate: Draws more on each panel.
+      decorate: A function that draws more on each panel.
     """
 
     name: str
@@ -78,6 +79,7 @@ class Lines:
     decorate: Callable[[Axes], object] = lambda axes: None
 
     def charts(self, frame: pd.DataFrame) -> Iterator[Chart]:
+        """Yields the charts of a frame, of up to nine panels each, or none if it is empty."""
         frame = frame.dropna(subset=["x", "y"]) if len(frame) else frame
         if frame.empty:
             return
@@ -97,7 +99,8 @@ class Lines:
     def _figure(self, panels: list[tuple[str, pd.DataFrame]]) -> Figure:
         whole = pd.concat([points for _, points in panels])
         columns = 2 if len(panels) == 4 else min(len(panels), _COLUMNS)
-        rows, width = -(-len(panels) // columns), max(5.0, 3.8 * columns)
+        rows = math.ceil(len(panels) / columns)
+        width = max(5.0, 3.8 * columns)
         letters = int(13 * width)
 
         # What all lines have in common is said once, as the legend's title.
@@ -111,7 +114,7 @@ class Lines:
         }
         names = [_wrapped(name or "others", min(90, letters - 8)) for name in handles]
         across = max(1, letters // (max(map(len, names)) + 8))
-        legend_lines = -(-sum(1 + name.count("\n") for name in names) // across)
+        legend_lines = math.ceil(sum(1 + name.count("\n") for name in names) / across)
         legend_lines += len(legend_title.splitlines())
         figure = Figure(figsize=(width, 3.0 * rows + 0.2 * legend_lines), layout="constrained")
         for index, (title, points) in enumerate(panels):
@@ -172,7 +175,8 @@ class Lines:
 
 def _spaced_out(places: np.ndarray) -> list[float]:
     """Those far enough apart on a logarithmic axis for each to have a label."""
-    least_ratio, kept = (places[-1] / places[0]) ** (1 / 7), [places[0]]
+    least_ratio = (places[-1] / places[0]) ** (1 / 7)
+    kept = [places[0]]
     for place in places[1:]:
         if place > kept[-1] * least_ratio:
             kept.append(place)
@@ -180,13 +184,16 @@ def _spaced_out(places: np.ndarray) -> list[float]:
 
 
 def labels(frame: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
-    """A name for each row. Not a list, which `groupby` could take for names of columns."""
+    """Returns a name for each row, from these columns in words.
+
+    It is an array, since `groupby` could take a list for the names of columns.
+    """
     parts = [words(frame, column) for column in columns]
     return np.array([", ".join(filter(None, row)) for row in zip(*parts, strict=True)], object)
 
 
 def words(frame: pd.DataFrame, column: str) -> list[str]:
-    """The column as a reader sees it."""
+    """Returns each value of a column as the page shows it."""
     if f"{column}_words" in frame:
         return list(frame[f"{column}_words"])
     if column == "shots":
@@ -195,7 +202,7 @@ def words(frame: pd.DataFrame, column: str) -> list[str]:
 
 
 def heat_map(name: str, title: str, cells: pd.DataFrame, note: str) -> Chart:
-    """Red above zero and blue below."""
+    """Returns a chart of the `cells`, red above zero and blue below, whose file is `name`."""
     reach = max(float(np.nanmax(np.abs(cells.to_numpy()))), 1.0)
     with _style():
         size = (4 + 0.9 * cells.shape[1], 0.7 + 0.3 * len(cells))
@@ -215,7 +222,7 @@ def heat_map(name: str, title: str, cells: pd.DataFrame, note: str) -> Chart:
 
 
 def short(value: float, unit: str = "") -> str:
-    """Such as 0.25 or 51.3k, and with a unit, 1.26 MB."""
+    """Returns a number in a short form, such as 0.25 or 51.3k, or with a unit, 1.26 MB."""
     if unit:
         return ticker.EngFormatter(unit)(float(f"{value:.3g}"))
     return ticker.EngFormatter(sep="")(float(f"{value:.4g}")) if value >= 1000 else f"{value:g}"

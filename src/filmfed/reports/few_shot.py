@@ -15,7 +15,11 @@ MODEL = ["dataset", "backbone", "adaptation", "method"]
 
 
 def shot_multipliers(scores: pd.DataFrame) -> pd.DataFrame:
-    """How many times more shots a private model needs to match one that is not private."""
+    """Returns how many times more shots each private model needs to match one without privacy.
+
+    There is a row for each private model, ε and reference. `needs` says whether the multiplier is
+    "about" right, or is only a bound because of the shots that ran.
+    """
     scores = scores.dropna(subset="shots")
     references = scores[scores.level == math.inf]
     rows = []
@@ -57,7 +61,7 @@ def _against_head(scores: pd.DataFrame, adaptation: str) -> pd.DataFrame:
 
 
 def transfer_difficulties(scores: pd.DataFrame) -> pd.DataFrame:
-    """100 (All − Head) / All, without privacy."""
+    """Returns each transfer difficulty, 100 (All − Head) / All in accuracy without privacy."""
     pairs = _against_head(scores[scores.level == math.inf], "all").drop(columns="level")
     pairs = pairs[pairs["all"] > 0]
     difficulty = 100 * (pairs["all"] - pairs["head"]) / pairs["all"]
@@ -66,12 +70,13 @@ def transfer_difficulties(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def film_minus_head(scores: pd.DataFrame) -> pd.DataFrame:
+    """Returns the test score of FiLM minus that of Head, wherever all else is the same."""
     pairs = _against_head(scores, "film")
     return pairs.assign(film_minus_head=pairs["film"] - pairs["head"])
 
 
 def vtab_means(scores: pd.DataFrame) -> pd.DataFrame:
-    """Means over each group of tasks and over all. A mean that lacks tasks says so."""
+    """Returns the mean score of each group of VTAB tasks and of all, with the tasks missing."""
     tasks = scores[scores.dataset.isin(VTAB_GROUPS)]
     grouped = pd.concat(
         [tasks.assign(group=tasks.dataset.map(VTAB_GROUPS)), tasks.assign(group="all")]

@@ -69,15 +69,17 @@ _WORDS = {
 
 
 def in_words(column: str, value: str) -> str:
-    """The field's name for a value of ours. A user's own name stays as it is."""
+    """Returns the field's name for a value in a column. A user's own name stays as it is."""
     return _WORDS.get(column, {}).get(value, value)
 
 
 def shots_in_words(shots: float) -> str:
+    """Returns a phrase such as "1 shot" or "10 shots"."""
     return f"{shots:g} shot" if shots == 1 else f"{shots:g} shots"
 
 
 def flags_in_words(flags: Mapping[str, Any]) -> str:
+    """Returns flags as a phrase, such as "learning rate 0.1, no augment"."""
     return ", ".join(_flag_in_words(name, value) for name, value in flags.items())
 
 
@@ -89,20 +91,20 @@ def _flag_in_words(name: str, value: Any) -> str:
 
 
 def variants_in_words(differences: Sequence[Mapping[str, Any]]) -> list[str]:
-    """A name for each of some rivals, given the flags in which they differ.
+    """Returns a name for each variant of a setting, given the flags in which they differ.
 
-    Where those are many, the names have only as many as it takes to tell the rivals apart.
+    Where those are many, the names have only as many as it takes to tell the variants apart.
     """
     varied = list(dict.fromkeys(name for flags in differences for name in flags))
 
-    def count_told_apart(names: list[str]) -> int:
+    def count_distinct(names: list[str]) -> int:
         return len({repr([flags.get(name) for name in names]) for flags in differences})
 
     shown = varied
     if len(varied) > _MOST_FLAGS_IN_A_NAME:
         shown = []
-        while count_told_apart(shown) < count_told_apart(varied):
-            shown.append(max(varied, key=lambda name: count_told_apart([*shown, name])))
+        while count_distinct(shown) < count_distinct(varied):
+            shown.append(max(varied, key=lambda name: count_distinct([*shown, name])))
     rest = ", among other differences" if shown != varied else ""
     return [
         (flags_in_words({name: flags[name] for name in shown if name in flags}) or "defaults")

@@ -27,18 +27,19 @@ _DATA = [*DataSettings.names(), *PartitionSettings.names(), "num_examples"]
 
 
 def pool(runs: Sequence[Run], problems: dict[Path, str]) -> pd.DataFrame:
-    """A row for each setting. Copies of a run count once, and are added to `problems`.
+    """Returns a data frame with a row for each setting: the runs that differ only in seed.
 
-    A column `x_words` is column `x` as the page and the figures show it.
+    Its column `runs` lists them, and `level` is their ε. A column `x_words` is column `x` as the
+    page and the figures show it. Copies of a run count once, and are added to `problems`.
     """
     pools: dict[str, list[Run]] = collections.defaultdict(list)
     for run in runs:
-        flags = run.acting
-        privacy = [level(run), run.guarantee and run.guarantee.delta, run.mechanism]
-        identity = [run.command, run.dataset, run.population, privacy, flags]
+        delta = run.guarantee.delta if run.guarantee else None
+        privacy = [level(run), delta, run.mechanism]
+        identity = [run.command, run.dataset, run.population, privacy, run.acting]
         members = pools[json.dumps(identity, sort_keys=True)]
-        if twin := next((other for other in members if _is_copy(run, other)), None):
-            problems[run.path] = f"The same seed and scores as {twin.path}, so it counts once."
+        if original := next((other for other in members if _is_copy(run, other)), None):
+            problems[run.path] = f"The same seed and scores as {original.path}, so it counts once."
         else:
             members.append(run)
     settings = pd.DataFrame(map(_row, pools.values()))
@@ -50,7 +51,10 @@ def pool(runs: Sequence[Run], problems: dict[Path, str]) -> pd.DataFrame:
 
 
 def level(run: Run) -> float:
-    """An upper bound on the model's ε: the budget asked for, if the run really ended there."""
+    """Returns an upper bound on a run's ε, which is infinite without privacy.
+
+    It is the budget that was asked for if the run really ended there, so that seeds share it.
+    """
     if run.guarantee is None:
         return math.inf
     spent, asked = run.guarantee.epsilon, run.settings.get("epsilon")
@@ -60,15 +64,17 @@ def level(run: Run) -> float:
 
 
 def privacy_label(epsilon: float) -> str:
+    """Returns "not private", or a label such as "ε = 8" that is rounded up."""
     return "not private" if epsilon == math.inf else f"ε = {rounded_up(float(epsilon))}"
 
 
 def values(runs: Iterable[Run], name: str) -> list[float]:
+    """Returns each run's result `name`, such as "test.accuracy", or NaN where it has none."""
     return [run.numbers.get(name, math.nan) for run in runs]
 
 
 def mean_and_interval(samples: Sequence[float]) -> tuple[float, float]:
-    """With half the width of Student's 95% interval, which one sample does not have."""
+    """Returns the mean, and half the width of Student's 95% interval or NaN for one sample."""
     if len(samples) < 2:
         return samples[0], math.nan
     error = np.std(samples, ddof=1) / math.sqrt(len(samples))
@@ -76,11 +82,13 @@ def mean_and_interval(samples: Sequence[float]) -> tuple[float, float]:
 
 
 def estimate(column: str, runs: Iterable[Run], name: str) -> dict[str, float]:
+    """Returns the cells `column` and `column_interval` for the mean of the runs' result `name`."""
     mean, interval = mean_and_interval(values(runs, name))
     return {column: mean, f"{column}_interval": interval}
 
 
 def weakest(runs: Iterable[Run]) -> Run:
+    """Returns the run with the largest ε, which is infinite without privacy."""
     return max(runs, key=lambda run: run.guarantee.epsilon if run.guarantee else math.inf)
 
 
@@ -96,7 +104,7 @@ def _is_copy(run: Run, other: Run) -> bool:
 def _row(runs: list[Run]) -> dict[str, Any]:
     first, flags = runs[0], runs[0].settings
     guarantees = [run.guarantee for run in runs if run.guarantee]
-    imagined = [each.hypothetical.epsilon for each in guarantees if each.hypothetical]
+    hypothetical = [each.hypothetical.epsilon for each in guarantees if each.hypothetical]
     scored = [(name, f"{split}.{name}") for split in SPLITS for name in ("macro_ap", "f1")]
     metric = next((name for name, number in scored if number in first.numbers), "accuracy")
     altered = {
@@ -106,7 +114,8 @@ def _row(runs: list[Run]) -> dict[str, Any]:
         and flags.get(field.name, field.default) != field.default
     }
     command = "train (audit)" if first.audit and first.command == "train" else first.command
-    backbone, method = str(flags["model_type"] or "own features"), _method(first)
+    backbone = str(flags["model_type"] or "own features")
+    method = _method(first)
     adaptation = str(flags.get("adaptation") or "head")
     row = {
         "runs": runs,
@@ -127,7 +136,7 @@ def _row(runs: list[Run]) -> dict[str, Any]:
         "privacy": privacy_label(level(first)),
         "epsilon": max((each.epsilon for each in guarantees), default=math.inf),
         "delta": max((each.delta for each in guarantees), default=math.nan),
-        "hypothetical_epsilon": max(imagined, default=math.nan),
+        "hypothetical_epsilon": max(hypothetical, default=math.nan),
         "metric": metric,
         "test_median": np.median(values(runs, f"test.{metric}")),
     }
@@ -139,21 +148,25 @@ def _row(runs: list[Run]) -> dict[str, Any]:
 
 
 def _method(run: Run) -> list[str]:
-    """The algorithm, and each of its parts that is not the usual one."""
+    """Returns the algorithm, and each of its parts that is not the usual one."""
     flags = run.acting
     usual_mechanism = "tree" if flags.get("algorithm") == "dp_ftrl" else "gaussian"
-    parts = (
-        flags.get("algorithm") or flags.get("method"),
-        flags.get("head") and f"{flags['head']} head",
-        flags.get("private_normalization") and "private normalisation",
-        run.mechanism not in (None, usual_mechanism) and f"{run.mechanism} noise",
-        flags.get("client_rule") != "sgd" and flags.get("client_rule"),
-        flags.get("compression") != "none" and flags.get("compression"),
-    )
+    parts = [flags.get("algorithm") or flags.get("method")]
+    if flags.get("head"):
+        parts.append(f"{flags['head']} head")
+    if flags.get("private_normalization"):
+        parts.append("private normalisation")
+    if run.mechanism not in (None, usual_mechanism):
+        parts.append(f"{run.mechanism} noise")
+    if flags.get("client_rule") != "sgd":
+        parts.append(flags.get("client_rule"))
+    if flags.get("compression") != "none":
+        parts.append(flags.get("compression"))
     return [str(part) for part in parts if part]
 
 
 def spelled(flags: dict[str, Any]) -> str:
+    """Returns the flags that are set, as "name=value" joined by commas."""
     return ", ".join(f"{name}={value}" for name, value in flags.items() if value is not None)
 
 
@@ -162,7 +175,7 @@ def _with(name: str, details: str) -> str:
 
 
 def differences(group: pd.DataFrame, among: Sequence[str] | None = None) -> list[dict[str, Any]]:
-    """For each setting, its values of the flags that vary within the group."""
+    """Returns each setting's values of the flags that vary in the group, `among` these or all."""
     flags = [runs[0].acting for runs in group.runs]
     names = dict.fromkeys(name for each in flags for name in each) if among is None else among
     varied = [name for name in names if len({repr(each.get(name)) for each in flags}) > 1]
@@ -170,9 +183,12 @@ def differences(group: pd.DataFrame, among: Sequence[str] | None = None) -> list
 
 
 def _qualify(settings: pd.DataFrame, column: str, by: list[str], flags: list[str]) -> None:
-    """Tells apart things that have the same name, by their values of the flags."""
+    """Tells apart things that have the same name, by those of the flags that are not off."""
     for _, group in settings.groupby(by):
-        found = differences(group, flags)
+        found = [
+            {name: value for name, value in each.items() if value != 0}
+            for each in differences(group, flags)
+        ]
         for name, spell in ((column, spelled), (f"{column}_words", flags_in_words)):
             settings.loc[group.index, name] = list(map(_with, group[name], map(spell, found)))
 
@@ -180,23 +196,26 @@ def _qualify(settings: pd.DataFrame, column: str, by: list[str], flags: list[str
 def _choose(settings: pd.DataFrame) -> pd.DataFrame:
     """Adds `variant`, and `choice`: "only", "best", "beaten", or "open" if nothing can decide."""
     settings = settings.assign(variant="", variant_words="", choice="only")
-    for _, rivals in settings.groupby(QUESTION, dropna=False):
-        if len(rivals) == 1:
+    for _, variants in settings.groupby(QUESTION, dropna=False):
+        if len(variants) == 1:
             continue
-        found = differences(rivals)
-        settings.loc[rivals.index, "variant"] = list(map(spelled, found))
-        settings.loc[rivals.index, "variant_words"] = variants_in_words(found)
-        is_fair = len(rivals[["delta", "population"]].drop_duplicates()) == 1
-        if is_fair and rivals.command.iloc[0] in TRAINING and rivals.validation.notna().all():
-            settings.loc[rivals.index, "choice"] = "beaten"
-            settings.loc[rivals.validation.idxmax(), "choice"] = "best"
+        found = differences(variants)
+        settings.loc[variants.index, "variant"] = list(map(spelled, found))
+        settings.loc[variants.index, "variant_words"] = variants_in_words(found)
+        is_fair = len(variants[["delta", "population"]].drop_duplicates()) == 1
+        if is_fair and variants.command.iloc[0] in TRAINING and variants.validation.notna().all():
+            settings.loc[variants.index, "choice"] = "beaten"
+            settings.loc[variants.validation.idxmax(), "choice"] = "best"
         else:
-            settings.loc[rivals.index, "choice"] = "open"
+            settings.loc[variants.index, "choice"] = "open"
     return settings
 
 
 def contenders(settings: pd.DataFrame, *commands: str) -> pd.DataFrame:
-    """Those not beaten on validation data. Where the choice is open, `method` names the variant."""
+    """Returns the settings of these commands that no variant beats on validation data.
+
+    Where nothing can decide between variants, `method` also names the variant.
+    """
     kept = settings[settings.command.isin(commands) & (settings.choice != "beaten")]
     is_open = kept.choice == "open"
     return kept.assign(

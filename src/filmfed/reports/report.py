@@ -11,12 +11,12 @@ from filmfed.reports.charts import Chart
 from filmfed.reports.config import ReportConfig
 from filmfed.reports.page.render import Part, file_of, render
 from filmfed.reports.pooling import pool
-from filmfed.reports.published import comparison
 from filmfed.reports.runs import UNFINISHED, Found, read_runs
 from filmfed.reports.sections import (
     answer,
     attacks,
     communication,
+    comparison,
     curves,
     guarantees,
     overview,
@@ -49,7 +49,7 @@ _SECTIONS = {
 
 
 def write_report(config: ReportConfig) -> Path:
-    """Returns the path of the page."""
+    """Writes the report of the config's runs, and returns the path of its HTML page."""
     found = read_runs(config.runs, owner_only=config.owner_only)
     runs, problems = found.runs, found.problems
     if not runs and not problems:

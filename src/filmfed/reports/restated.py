@@ -1,4 +1,4 @@
-"""A stored guarantee, priced again at a δ that is the same for every run."""
+"""Computes a stored guarantee's ε again, at a δ that is the same for every run."""
 
 import dataclasses
 import functools
@@ -14,7 +14,7 @@ DELTA = 1e-5
 
 @dataclasses.dataclass(frozen=True)
 class Restated:
-    """ε at `DELTA` under each accountant, or NaN with the reason."""
+    """Holds ε at `DELTA` under each accountant, or NaN with the reason in `why_blank`."""
 
     rdp: float = math.nan
     pld: float = math.nan
@@ -23,6 +23,7 @@ class Restated:
 
 @functools.cache
 def restate(guarantee: Guarantee) -> Restated:
+    """Returns the guarantee's ε at `DELTA` under the RDP and the PLD accountant."""
     try:
         event = event_of(guarantee)
     except NoEvent as error:

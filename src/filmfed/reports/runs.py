@@ -37,18 +37,19 @@ UNFINISHED = "Unfinished: it has no result. The same command resumes it."
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Run:
-    """A finished run.
+    """Holds what the report knows of a finished run.
 
     Attributes:
       name: What the report calls its folder.
       settings: Its flags, with the model type and image size as resolved.
-      acting: Those of them that could change its model, other than seeds. Runs are compared by these.
+      acting: The flags that could change its model, other than seeds, at their values in effect.
+        Runs are compared by these.
       mechanism: The name of what added its noise, if it is private.
       trust: Whom that mechanism must trust, in a sentence, if the result says.
       numbers: Its results by name, such as "test.accuracy" or "attack.online.auc".
       class_scores: The test accuracy of each class, or the average precision of each label.
       confusion: Test examples by true class (rows) and predicted class, where they were stored.
-      user_deciles: Of test users' scores, from the lowest to the highest, where users are known.
+      user_deciles: The deciles of test users' scores, lowest first, where users are known.
       users_by_examples: Their mean score, in bins of a user's number of examples.
       roc_curves: False and true positive rates, by form of attack.
       metrics: A row a round, epoch or step, which the first column counts.
@@ -78,11 +79,11 @@ class Run:
 
 @dataclasses.dataclass(frozen=True)
 class Found:
-    """What lies under some folders.
+    """Holds the runs and the problems that were found under some folders.
 
     Attributes:
-      runs: The finished ones.
-      problems: The cause of each, by folder. Causes may name private things.
+      runs: The finished runs.
+      problems: What is wrong with each other folder. Causes may name private things.
       hides: Whether the report must keep to what may be shared, since some run is protected.
     """
 
@@ -91,11 +92,12 @@ class Found:
     hides: bool
 
     def name_of(self, folder: Path) -> str:
+        """Returns what the report calls a folder: its path, or its name if paths are hidden."""
         return printable(shareable.folder_name(folder) if self.hides else folder)
 
 
 def read_runs(folders: Iterable[str], *, owner_only: bool = False) -> Found:
-    """Reads the runs under the folders. Unless `owner_only`, they hold only what may be shared."""
+    """Returns the runs under the folders. Unless `owner_only`, they hold what may be shared."""
     paths = [path for path, files in folders_under(folders) if CONFIG in files or RESULT in files]
     found = Found([], {}, hides=not owner_only and any(map(_may_be_protected, paths)))
     failures: dict[Path, str] = {}
@@ -121,7 +123,8 @@ def read_runs(folders: Iterable[str], *, owner_only: bool = False) -> Found:
 
 def _may_be_protected(path: Path) -> bool:
     try:
-        config, result = read_config(path), read_result(path) if (path / RESULT).exists() else None
+        config = read_config(path)
+        result = read_result(path) if (path / RESULT).exists() else None
         if not (result and holds_many_runs(config)):
             return is_protected(config, result)
         # A sweep's runs speak for themselves, but a failed one may have left no folder.
@@ -141,16 +144,12 @@ def _failures(sweep: Path) -> dict[Path, str]:
 
 
 def _read_run(path: Path, config: dict[str, Any], found: Found) -> Run:
-    result, resolved = encodable(read_result(path)), config["resolved"]
+    result = encodable(read_result(path))
+    resolved = config["resolved"]
     metrics = _read_metrics(path, found.problems)
     if found.hides and is_protected(config, result):
         result, metrics = shareable.covered(config, result, metrics)
-    settings = flags_in_effect(config)
-    own_parts = frozenset({*config["parts"], *{resolved.get("model_type")} & {FEATURES}})
-    acting = acting_flags(config["command"], settings, own_parts)
-    found_out = {name: resolved.get(name) for name in ("model_type", "image_size")}
-    found_out["parts"] = config["parts"] or None
-    settings, acting = settings | found_out, acting | found_out
+    settings, acting = _flags(config)
     if result.get("rounds") and result["rounds"] < settings["total_rounds"]:
         raise InputError("Unfinished: its result is from before it was extended.")
     privacy, audit = result.get("privacy"), result.get("audit")
@@ -163,13 +162,13 @@ def _read_run(path: Path, config: dict[str, Any], found: Found) -> Run:
         name=found.name_of(path),
         command="fl-train" if config["command"] == "fl-sweep" else str(config["command"]),
         settings=settings,
-        acting={name: x for name, x in acting.items() if name not in _SEEDS},
+        acting=acting,
         dataset=str(resolved.get("dataset") or "unnamed"),
-        population=resolved.get("population") and int(resolved["population"]),
-        guarantee=privacy and _checked(Guarantee.from_dict(privacy)),
+        population=int(resolved["population"]) if resolved.get("population") else None,
+        guarantee=_checked(Guarantee.from_dict(privacy)) if privacy else None,
         mechanism=_mechanism(privacy, settings) if privacy else None,
         trust=str((privacy or {}).get("trust") or ""),
-        audit=audit and Audit(**{**audit, "stated_epsilon": float(audit["stated_epsilon"])}),
+        audit=_audit(audit) if audit else None,
         numbers=dict(_numbers(result)),
         class_scores=_class_scores(test, resolved),
         confusion=_confusion(test, resolved),
@@ -187,6 +186,23 @@ def _read_run(path: Path, config: dict[str, Any], found: Found) -> Run:
         metrics=metrics,
         corrections=tuple(corrections(config, privacy)),
     )
+
+
+def _flags(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns a run's `settings` and `acting`."""
+    flags = flags_in_effect(config)
+    model = {name: config["resolved"].get(name) for name in ("model_type", "image_size")}
+    own_parts = set(config["parts"])
+    if model["model_type"] == FEATURES:
+        own_parts.add(FEATURES)
+    acting = acting_flags(config["command"], flags, frozenset(own_parts))
+    acting = {name: value for name, value in acting.items() if name not in _SEEDS}
+    model["parts"] = config["parts"] or None
+    return flags | model, acting | model
+
+
+def _audit(stored: dict[str, Any]) -> Audit:
+    return Audit(**{**stored, "stated_epsilon": float(stored["stated_epsilon"])})
 
 
 def _mechanism(privacy: dict[str, Any], settings: dict[str, Any]) -> str:

@@ -1,6 +1,6 @@
 """What a report may show. It is meant to be passed on, so it keeps to what ε covers.
 
-Nothing is hidden of a run on public data. Of a run without privacy, only places are.
+Nothing is hidden of a run on public data. Of a run without privacy, only paths are.
 """
 
 import collections
@@ -15,42 +15,44 @@ from filmfed.runs.stored import Stored
 
 _COVERED_RESULTS = ("privacy", "audit", "rounds", "steps")
 _COVERED_METRICS = ("round", "step", "epoch", "epsilon", "clip")
-_WAYS = ("bytes_up", "bytes_down")
+_DIRECTIONS = ("bytes_up", "bytes_down")
 
 
 def covered(
     config: Stored, result: Stored, metrics: pd.DataFrame
 ) -> tuple[dict[str, Any], pd.DataFrame]:
-    """Returns the entries of a protected run's result and metrics that may be shown."""
+    """Returns the entries of a protected run's result, and its metrics, that may be shown."""
     scores = shareable_scores(config, result)
     if config.get("partition", "natural") != "natural":  # Test users follow the training labels.
         by_user = ("per_client", "personalized")
         scores = {
-            split: each and {name: x for name, x in each.items() if name not in by_user}
+            split: {name: x for name, x in each.items() if name not in by_user} if each else each
             for split, each in scores.items()
         }
     supplied = tuple(split for split in HELD_OUT_SPLITS if split not in config["data"]["held_out"])
     columns = [name for name in metrics if name in _COVERED_METRICS or name.startswith(supplied)]
-    kept, shown = {name: result.get(name) for name in _COVERED_RESULTS} | scores, metrics[columns]
+    kept = {name: result.get(name) for name in _COVERED_RESULTS} | scores
+    shown = metrics[columns]
     if cost := result.get("communication"):
         # The real cohorts' sizes are private, so the bytes are those of the expected cohorts.
         kept["communication"] = cost = dict(cost)
         cohort = result["privacy"]["sampling_rate"] * config["resolved"]["population"]
         cohort = (result["privacy"].get("mechanism") or {}).get("sample_size", cohort)
         senders = {"bytes_up": cohort * (1 - config.get("client_dropout", 0)), "bytes_down": cohort}
-        for way in _WAYS if result.get("rounds") else ():
-            each = cost.get(f"{way}_per_client")
-            if None in (each, cost.get(way)) or way not in metrics:
-                cost[way] = None
+        for direction in _DIRECTIONS if result.get("rounds") else ():
+            each = cost.get(f"{direction}_per_client")
+            if None in (each, cost.get(direction)) or direction not in metrics:
+                cost[direction] = None
                 continue
-            shown = shown.assign(**{way: each * senders[way]})
-            cost[way] = float(cost[way] - metrics[way].sum() + shown[way].sum())
+            shown = shown.assign(**{direction: each * senders[direction]})
+            outside_rounds = cost[direction] - metrics[direction].sum()
+            cost[direction] = float(outside_rounds + shown[direction].sum())
     return kept, shown
 
 
 @dataclasses.dataclass
 class Aliases:
-    """Numbers in place of paths, so that runs on different files can still be told apart."""
+    """Replaces paths by numbers, so that runs on different files can still be told apart."""
 
     _known: dict[str, dict[object, int]] = dataclasses.field(
         default_factory=lambda: collections.defaultdict(dict)
@@ -60,7 +62,7 @@ class Aliases:
         return self._known[kind].setdefault(value, len(self._known[kind]) + 1)
 
     def applied(self, config: Stored) -> dict[str, Any]:
-        """Returns `config.json` without a name of any place, or of any private data set."""
+        """Returns `config.json` without any path, or the name of any private data set."""
         hidden = {name: config[name] for name in PLACES if config.get(name)}
         resolved = config["resolved"]
         if not config["data"]["is_public"]:
@@ -69,7 +71,7 @@ class Aliases:
             config = {**config, "dataset_name": None}
         aliases = {name: f"file {self._number(name, value)}" for name, value in hidden.items()}
         # A part's fingerprint is a digest of whatever it holds, which may be data.
-        parts = {name: self._number(name, x) for name, x in config.get("parts", {}).items()}
+        parts = {name: self._number(name, x) for name, x in config["parts"].items()}
         return {**config, **aliases, "parts": parts, "resolved": resolved}
 
 

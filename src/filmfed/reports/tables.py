@@ -30,12 +30,12 @@ _HEADINGS = {
 
 
 def printable(text: object) -> str:
-    """Without control characters and stray bytes of file names, which SVG and UTF-8 cannot hold."""
+    """Returns the text without control characters and stray bytes, which SVG cannot hold."""
     return "".join(char if char.isprintable() or char == "\n" else "�" for char in str(text))
 
 
 def encodable(value: Any) -> Any:
-    """JSON with escapes for the stray bytes of file names, which pandas's strings cannot hold."""
+    """Returns JSON data with escapes for the stray bytes of file names, which pandas refuses."""
     if isinstance(value, dict):
         return {encodable(key): encodable(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -44,13 +44,16 @@ def encodable(value: Any) -> Any:
 
 
 def heading(column: str) -> str:
+    """Returns the heading under which the page shows a column."""
     words = column.replace("_", " ").capitalize().replace(" ap", " AP").replace(" f1", " F1")
     return _HEADINGS.get(column, words)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Table:
-    """A column `x_interval` is half the width of an interval around column `x`.
+    """Holds a table of the report.
+
+    In its frame, a column `x_interval` is half the width of an interval around column `x`.
 
     Attributes:
       name: The stem of its file.
@@ -70,6 +73,7 @@ class Table:
     file_only: tuple[str, ...] = ()
 
     def csv(self) -> str:
+        """Returns the text of its CSV file, with ε and δ rounded up and formulas made harmless."""
         cells = {
             column: [_csv_cell(column, value) for value in self.frame[column]]
             for column in self.frame
@@ -78,7 +82,7 @@ class Table:
 
 
 def is_bound(column: str) -> bool:
-    """Whether the column holds an ε or a δ, which must be rounded up."""
+    """Returns whether the column holds an ε or a δ, which must be rounded up."""
     return "epsilon" in column or column == "delta"
 
 

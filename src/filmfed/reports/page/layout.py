@@ -18,7 +18,7 @@ _LONGEST_UNBROKEN = 16
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """`kind` is its CSS class: "name", "number", "prose" or "word"."""
+    """Holds a column as text. `kind` is its CSS class: "name", "number", "prose" or "word"."""
 
     heading: str
     cells: list[str]
@@ -27,7 +27,7 @@ class Column:
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """What the template draws.
+    """Holds what the template draws of a table.
 
     Attributes:
       facts: What holds for every row, by heading.
@@ -45,7 +45,7 @@ class Layout:
 
 
 class Names:
-    """The parts of each setting's name.
+    """Names the pooled settings by the parts in which they differ, such as backbone and method.
 
     Attributes:
       common: The parts that all settings share, by heading. The page gives them once.
@@ -62,7 +62,10 @@ class Names:
         self._parts = self._parts.drop(columns=shared)
 
     def column(self, numbers: pd.Series, has_epsilon: bool) -> tuple[dict[str, str], Column]:
-        """What these settings have in common, and a name for each from the rest."""
+        """Returns what the settings with these `numbers` share, and a column of their names.
+
+        If the table has a column of ε, as `has_epsilon` says, the names leave privacy out.
+        """
         parts = self._parts.loc[numbers]
         if has_epsilon:
             parts = parts.drop(columns="privacy", errors="ignore")
@@ -75,7 +78,7 @@ class Names:
         return facts, Column("Setting", names, "name")
 
     def words(self, column: str, value: str) -> str:
-        """For tables whose rows are not settings, but name their data or models."""
+        """Returns a column's value in words, for tables whose rows are not settings."""
         if f"{column}_words" in self._settings:
             for found in self._settings.loc[self._settings[column] == value, f"{column}_words"]:
                 return found
@@ -83,6 +86,7 @@ class Names:
 
 
 def lay_out(table: Table, names: Names) -> Layout:
+    """Returns a table as the page shows it, with what is the same in every row said once."""
     frame = table.frame.drop(columns=list(table.file_only))
     facts: dict[str, str] = {}
     columns = []

@@ -16,7 +16,7 @@ Part = Table | Chart
 
 
 def file_of(part: Part) -> str:
-    """Its path within the report's folder."""
+    """Returns the path of a table's or a chart's file within the report's folder."""
     return f"tables/{part.name}.csv" if isinstance(part, Table) else f"figures/{part.name}.svg"
 
 
@@ -27,7 +27,11 @@ def render(
     curve: Sequence[Chart],
     sections: Mapping[str, Sequence[Part]],
 ) -> str:
-    """The whole page, with its figures inside it. It opens with the answers and their curve."""
+    """Returns the page's HTML, with its figures inside it.
+
+    It opens with the `summary`, the `answers` and their `curve`. The `sections` follow under their
+    titles, and name their rows from the pooled `settings`.
+    """
     names = Names(settings)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("filmfed.reports", "page"),

@@ -1,1 +1,1 @@
-"""The numbers that the two papers published, and how our runs compare."""
+"""The numbers that the two papers published, and which of our runs are comparable."""

@@ -19,7 +19,7 @@ def _read(name: str) -> pd.DataFrame:
 
 
 def few_shot() -> pd.DataFrame:
-    """A row for each figure, with its ε in `level`."""
+    """Returns the few-shot paper's results, with a row for each and its ε in `level`."""
     wide = _read("few_shot.csv")
     keys = list(wide.columns[: wide.columns.get_loc("metric") + 1])
     figures = wide.melt(keys, var_name="level").dropna(subset="value")
@@ -28,15 +28,17 @@ def few_shot() -> pd.DataFrame:
 
 
 def accuracies() -> pd.DataFrame:
-    """Tables 2 to 13, in the form that `reports.few_shot` takes."""
+    """Returns Tables 2 to 13 of the few-shot paper, in the form that `reports.few_shot` takes."""
     figures = few_shot().rename(columns={"model_type": "backbone", "value": "test"})
     return figures[figures.command == "train"].assign(method="")
 
 
 def transfer_difficulties() -> dict[str, float]:
+    """Returns the transfer difficulty of each data set, on the paper's scale of 0 to 100."""
     return dict(_read("transfer_difficulty.csv").to_numpy())
 
 
 def self_supervised() -> pd.DataFrame:
+    """Returns the self-supervised paper's results, with a row for each and accuracy in `value`."""
     figures = _read("self_supervised.csv").fillna({"pretraining": "", "normalization": ""})
     return figures.assign(metric="accuracy", value=figures.accuracy / 100, interval=float("nan"))

@@ -27,7 +27,7 @@ _UNSOUND = {
 
 @dataclasses.dataclass(frozen=True)
 class _Federated:
-    """`noise` is the multiplier that the authors' code gives its simulated cohort."""
+    """Holds a published experiment. `noise` is the multiplier of its simulated cohort."""
 
     population: int
     simulated_cohort: int
@@ -93,14 +93,18 @@ def _few_shot_figures(row: Any, figures: pd.DataFrame) -> Matches:
     same_shots = figures.shots.isna() if math.isnan(row.shots) else figures.shots == row.shots
     same_model = (figures.command == run.command) & (figures.adaptation == row.adaptation)
     for figure in figures[same_shots & same_model].itertuples():
-        weights = ["weights from --restore_model_path"] * bool(
-            run.settings.get("restore_model_path")
-        )
         theirs = _VIT_B[run.command] if figure.model_type == "vitb16" else figure.model_type
-        yield figure, _unlike(run, model_type=theirs, feature_block=4) + weights
+        unlike = _unlike(run, model_type=theirs, feature_block=4)
+        if run.settings.get("restore_model_path"):
+            unlike.append("weights from --restore_model_path")
+        yield figure, unlike
 
 
 def federated(row: Any, figures: pd.DataFrame) -> Matches:
+    """Yields the few-shot paper's results that match a federated setting, and what differs.
+
+    A private one matches if it has the paper's noise, or its ε as a true or a hypothetical one.
+    """
     run, ours = row.runs[0], row.runs[0].guarantee
     for figure, unlike in _few_shot_figures(row, figures):
         paper = _FEDERATED[figure.dataset]
@@ -124,7 +128,7 @@ def federated(row: Any, figures: pd.DataFrame) -> Matches:
 
 
 def centralized(row: Any, figures: pd.DataFrame) -> Matches:
-    """For `train` and `attack`."""
+    """Yields the few-shot paper's results that match a `train` or `attack`, and what differs."""
     run = row.runs[0]
     for figure, unlike in _few_shot_figures(row, figures):
         if not _close(row.level, figure.level):
@@ -154,6 +158,7 @@ def centralized(row: Any, figures: pd.DataFrame) -> Matches:
 
 
 def probe(row: Any, figures: pd.DataFrame) -> Matches:
+    """Yields the self-supervised paper's results that match a `probe`, and what differs."""
     run, flags = row.runs[0], row.runs[0].settings
     network = _SAME_NETWORK.get(flags["model_type"], flags["model_type"])
     for figure in _on_the_same_task(figures, run).itertuples():

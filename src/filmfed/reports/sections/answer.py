@@ -20,7 +20,7 @@ from filmfed.reports.sections.privacy_cost import most_alike_without_privacy, ot
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Answer:
-    """The best setting for one task, in words.
+    """Describes the best setting for one task, in words.
 
     Attributes:
       task: The data, and how it was trained on.
@@ -38,19 +38,19 @@ class Answer:
 
 
 def answers(settings: pd.DataFrame) -> list[Answer]:
-    """One for each data set and way of training, those with the most runs first."""
+    """Returns an answer for each data set and command, those with the most runs first."""
     tasks = settings[settings.command.isin(TRAINING)].groupby(["command", "dataset", "metric"])
     return [
-        _answer(rivals)
-        for _, rivals in sorted(tasks, key=lambda task: task[1].seeds.sum(), reverse=True)
+        _answer(group)
+        for _, group in sorted(tasks, key=lambda task: task[1].seeds.sum(), reverse=True)
     ]
 
 
-def _answer(rivals: pd.DataFrame) -> Answer:
-    private = rivals[rivals.level < math.inf]
-    candidates = private if len(private) else rivals
+def _answer(settings: pd.DataFrame) -> Answer:
+    private = settings[settings.level < math.inf]
+    candidates = private if len(private) else settings
     index, how_chosen = _choose(candidates, "private settings" if len(private) else "settings")
-    chosen = rivals.loc[[index]]
+    chosen = settings.loc[[index]]
     (row,) = chosen.itertuples()
     figures = {_score_caption(row): _score(row), "Privacy": _epsilon(row)}
     total = sent(row.runs)["bytes_up"] if row.command == "fl-train" else math.nan
@@ -62,7 +62,7 @@ def _answer(rivals: pd.DataFrame) -> Answer:
         _noise_on_score(row),
         _guarantee(row),
         how_chosen,
-        _price_of_privacy(row, rivals),
+        _cost_of_privacy(row, settings),
         _communication(row),
     ]
     (name,) = labels(chosen, ["backbone", "adaptation", "method", "shots", "variant"])
@@ -76,7 +76,7 @@ def _answer(rivals: pd.DataFrame) -> Answer:
 
 
 def _choose(candidates: pd.DataFrame, kind: str) -> tuple[int, str]:
-    """The index of the best, and a sentence on how it was found. Test scores play no part."""
+    """Returns the index of the best, and a sentence on how it was found without test scores."""
     if len(candidates) == 1:
         return candidates.index[0], ""
     validated = candidates.dropna(subset="validation")
@@ -140,8 +140,8 @@ def _guarantee(row: Any) -> str:
     return " ".join(filter(None, [text, run.trust, *notes]))
 
 
-def _price_of_privacy(row: Any, rivals: pd.DataFrame) -> str:
-    other = most_alike_without_privacy(row, rivals) if row.level < math.inf else None
+def _cost_of_privacy(row: Any, settings: pd.DataFrame) -> str:
+    other = most_alike_without_privacy(row, settings) if row.level < math.inf else None
     if other is None or (other.backbone, other.adaptation) != (row.backbone, row.adaptation):
         return ""
     caveat = ", though it was trained with other settings" if other_differences(row, other) else ""
@@ -151,7 +151,8 @@ def _price_of_privacy(row: Any, rivals: pd.DataFrame) -> str:
 def _communication(row: Any) -> str:
     if row.command != "fl-train":
         return ""
-    cost, rounds = sent(row.runs), row.runs[0].numbers.get("rounds")
+    cost = sent(row.runs)
+    rounds = row.runs[0].numbers.get("rounds")
     if math.isnan(cost["bytes_up_per_client"]):
         return "What its clients upload is unknown."
     each = short(cost["bytes_up_per_client"], "B")
@@ -164,7 +165,7 @@ def _communication(row: Any) -> str:
 
 
 def _training_seconds(row: Any) -> float:
-    """Of one run's rounds or steps, or 0 if they were not timed."""
+    """Returns the mean time of a run's rounds or steps, or 0 if they were not timed."""
     if any(run.guarantee and run.guarantee.tuning_charged for run in row.runs):
         return 0.0  # It would hint at the number of trials, which must stay secret.
     timed = [run.metrics.seconds.sum() for run in row.runs if "seconds" in run.metrics]
@@ -178,7 +179,7 @@ def _duration(seconds: float) -> str:
 
 
 def against_epsilon(settings: pd.DataFrame) -> Iterator[Chart]:
-    """A line for each model and method. The mechanism is part of the method."""
+    """Yields the charts of test score against ε, with a line for each model and method."""
     points = scored_points(contenders(settings, *TRAINING))
     points = points.assign(x=points.level)
     panels = ["dataset", "command", "shots", "measure"]

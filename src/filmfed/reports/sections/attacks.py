@@ -21,12 +21,13 @@ _RATES = np.logspace(-4, 0, 161)
 
 
 def highest_tpr(fpr: np.ndarray, epsilon: float, delta: float) -> np.ndarray:
-    """No test of membership in an (ε, δ)-private model does better."""
+    """Returns the highest true positive rate that (ε, δ) allows at each false positive rate."""
     growth = np.exp(min(epsilon, 700.0))
     return np.minimum(1, np.minimum(growth * fpr + delta, 1 - (1 - delta - fpr) / growth))
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
+    """Yields the table of the attacks' results, and their ROC curves."""
     rows, curves = [], []
     attacked = contenders(settings, "attack")
     for row, model in zip(attacked.itertuples(), labels(attacked, NAME[1:]), strict=True):

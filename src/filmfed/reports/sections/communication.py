@@ -1,4 +1,4 @@
-"""What federated runs sent, and what it bought."""
+"""The bytes that federated runs sent, and their accuracy against those bytes."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -28,20 +28,21 @@ _MODEL = ["backbone", "adaptation", "method"]
 
 
 def sent(runs: Sequence[Run]) -> pd.Series:
-    """The mean of each cost over the runs, or NaN where it is unknown."""
+    """Returns the mean of each communication cost over the runs, or NaN where it is unknown."""
     return pd.DataFrame(map(_sent_by, runs), dtype=float).mean(skipna=False).round()
 
 
 def _sent_by(run: Run) -> dict[str, float]:
     cost = {name: run.numbers.get(f"communication.{name}", math.nan) for name in _STORED_COSTS}
-    users, one_off = run.population or math.nan, math.nan
+    users = run.population or math.nan
+    before_rounds = math.nan
     if run.settings.get("algorithm") == "closed_form":
         # Every user sends three statistics, which are far larger than the head that they give.
         cost["bytes_up_per_client"] = cost["bytes_up"] / users
         cost["bytes_down_per_client"] = cost["bytes_down"] / users
     elif run.settings.get("closed_form_start"):
-        one_off = _bytes_before_rounds(run) / users
-    return {**cost, "one_off_bytes_up_per_client": one_off}
+        before_rounds = _bytes_before_rounds(run) / users
+    return {**cost, "one_off_bytes_up_per_client": before_rounds}
 
 
 def _bytes_before_rounds(run: Run) -> float:
@@ -52,6 +53,7 @@ def _bytes_before_rounds(run: Run) -> float:
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
+    """Yields the table of federated runs' communication, and charts of accuracy against it."""
     federated = _best_of_each_size(settings[settings.command == "fl-train"])
     if federated.empty:
         return
@@ -87,9 +89,9 @@ def _best_of_each_size(federated: pd.DataFrame) -> pd.DataFrame:
     flags = [runs[0].acting for runs in federated.runs]
     sizes = [{name: each[name] for name in _SIZE_FLAGS if name in each} for each in flags]
     federated = federated.assign(message_size=list(map(flags_in_words, sizes)))
-    for _, rivals in federated.groupby([*QUESTION, "message_size"], dropna=False):
-        if (rivals.choice == "beaten").all():
-            federated.loc[rivals.validation.idxmax(), "choice"] = "best"
+    for _, variants in federated.groupby([*QUESTION, "message_size"], dropna=False):
+        if (variants.choice == "beaten").all():
+            federated.loc[variants.validation.idxmax(), "choice"] = "best"
     return contenders(federated, "fl-train") if len(federated) else federated
 
 

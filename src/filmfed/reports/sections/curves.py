@@ -23,7 +23,10 @@ _NOTE = "Lines are means over seeds, and bands span the lowest and the highest s
 
 
 def over_seeds(runs: list[Run], column: str) -> pd.DataFrame:
-    """Indexed by round, epoch or step."""
+    """Returns the runs' mean (`y`), lowest and highest of a metric, by round, epoch or step.
+
+    Scores are in percent. For ε, `y` is the highest, so that it stays an upper bound.
+    """
     curves = [
         run.metrics.set_index(run.metrics.columns[0])[column].dropna()
         for run in runs
@@ -37,6 +40,7 @@ def over_seeds(runs: list[Run], column: str) -> pd.DataFrame:
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Chart]:
+    """Yields the learning curves, with a chart for each command, data set and backbone."""
     units = [next(iter(runs[0].metrics), None) for runs in settings.runs]
     groups = settings.assign(unit=units).groupby(
         ["command_words", "dataset_words", "backbone_words", "unit"]
@@ -66,6 +70,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Chart]:
 
 
 def probe_parts(settings: pd.DataFrame) -> Iterator[Chart]:
+    """Yields the charts of private probes' test accuracy against the ε spent so far."""
     curves = [
         over_seeds(row.runs, "test_accuracy").assign(
             x=over_seeds(row.runs, "epsilon").y,

@@ -16,6 +16,7 @@ from filmfed.reports.tables import Table
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Table]:
+    """Yields the tables of the private settings' ε, their privacy statements, and any audits."""
     private = settings[settings.delta.notna()]
     rows, statements = [], []
     with progress_bar("Restating ε", len(private), "setting", delay=2) as bar:
@@ -58,7 +59,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Table]:
 
 
 def warning(runs: list[Run]) -> str:
-    """Why the ε of these runs may not be believed, if there is a reason."""
+    """Returns why the ε of these runs may not hold, or "" if there is no reason."""
     warnings = []
     if any(run.guarantee and run.guarantee.noise_seeded for run in runs):
         warnings.append("Void against whoever knows --noise_seed.")
@@ -68,6 +69,7 @@ def warning(runs: list[Run]) -> str:
 
 
 def corrections(runs: list[Run]) -> Table:
+    """Returns the table of the runs whose guarantee has a correction."""
     rows = [
         {"folder": run.name, "correction": " ".join(run.corrections)}
         for run in runs

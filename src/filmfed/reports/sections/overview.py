@@ -21,12 +21,12 @@ _MULTI_LABEL = tuple(
 
 
 def subject(row: Any, *columns: str) -> dict[str, Any]:
-    """The cells that begin a table's row about a setting: its name, then these columns."""
+    """Returns the cells that begin a table's row on a setting: its name, then these columns."""
     return {name: getattr(row, name) for name in (*NAME, *columns)}
 
 
 def scored_points(settings: pd.DataFrame) -> pd.DataFrame:
-    """With the columns that draw test scores, in percent."""
+    """Returns the settings with their mean (`y`), `low` and `high` test score, in percent."""
     scores = [
         100 * np.array(values(row.runs, f"test.{row.metric}")) for row in settings.itertuples()
     ]
@@ -39,6 +39,7 @@ def scored_points(settings: pd.DataFrame) -> pd.DataFrame:
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Table]:
+    """Yields the table of every setting's scores, and the details of multi-label ones."""
     scores = [column for split in SPLITS for column in (split, f"{split}_interval")]
     choice = settings.choice.map(
         {"only": "", "best": "Best on validation", "beaten": "Beaten", "open": "Undecided"}
@@ -79,6 +80,7 @@ def _multi_label(settings: pd.DataFrame) -> Iterator[Table]:
 
 
 def provenance(settings: pd.DataFrame) -> Iterator[Table]:
+    """Yields the tables of each run, and of each setting's flags."""
     runs = [
         {
             "setting": row.setting,

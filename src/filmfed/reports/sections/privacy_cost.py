@@ -24,9 +24,10 @@ _CLASSES_NAMED = 3
 
 
 def most_alike_without_privacy(row: Any, settings: pd.DataFrame) -> Any:
-    """The setting on the same data, with the same model if there is one, or None.
+    """Returns the setting without privacy that is most like `row` on the same data, or None.
 
-    Fewer other differences come next, and the validation score breaks a tie.
+    The same backbone and adaptation count most, then fewer other differences, then the validation
+    score.
     """
     alike = settings[
         (settings.level == math.inf)
@@ -48,7 +49,7 @@ def most_alike_without_privacy(row: Any, settings: pd.DataFrame) -> Any:
 
 
 def other_differences(row: Any, other: Any) -> list[str]:
-    """The flags in which two settings differ, besides those of privacy."""
+    """Returns the names of the flags in which two settings differ, besides those of privacy."""
     ours, theirs = row.runs[0].acting, other.runs[0].acting
     # A flag that acts in only one of them follows from another that differs, such as ε.
     shared = [name for name in ours if name in theirs and name not in (*BUDGET_FLAGS, "mechanism")]
@@ -56,6 +57,7 @@ def other_differences(row: Any, other: Any) -> list[str]:
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
+    """Yields the tables and charts of what privacy costs each class, and users by their size."""
     trained = contenders(settings, *TRAINING)
     summaries, by_class, by_examples = [], [], []
     for row in trained[trained.level < math.inf].itertuples():
@@ -110,7 +112,8 @@ def _summary(row: Any, other: Any, classes: pd.DataFrame, sizes: pd.DataFrame) -
         cells["users_hit_hardest"] = f"with {_examples(least, most)}"
         cells["drop_of_those_users"] = sizes["drop"].max()
     flags = ", ".join(f"--{name}" for name in other_differences(row, other))
-    cells["other_differences"] = flags and f"Besides privacy, {other.setting} differs in {flags}."
+    remark = f"Besides privacy, {other.setting} differs in {flags}."
+    cells["other_differences"] = remark if flags else ""
     return cells
 
 

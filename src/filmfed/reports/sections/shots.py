@@ -17,6 +17,7 @@ _DECIDED = "Undecided variants are left out."
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
+    """Yields the few-shot paper's tables and charts, for the settings of `train`."""
     points = scored_points(contenders(settings, "train").dropna(subset="test"))
     if points.empty:
         return

@@ -30,11 +30,12 @@ _PERSONALIZED = {
 
 
 def class_scores(runs: Sequence[Run]) -> pd.Series:
-    """The mean over the runs of each class's test score."""
+    """Returns the mean over the runs of each class's test score."""
     return pd.DataFrame([run.class_scores for run in runs], dtype=float).mean()
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
+    """Yields the scores by user and by class, after personalization, and of calibration."""
     trained = contenders(settings, *TRAINING)
     yield Table(
         "users",

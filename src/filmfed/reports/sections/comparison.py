@@ -23,6 +23,7 @@ _NOTE = (
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Table]:
+    """Yields a table for each paper, with our scores beside the comparable published ones."""
     for name, title, figures, commands in (
         ("few_shot", papers.FEW_SHOT, papers.few_shot(), ("fl-train", "train", "attack")),
         ("self_supervised", papers.SELF_SUPERVISED, papers.self_supervised(), ("probe",)),
