@@ -6,15 +6,23 @@ import json
 import pytest
 
 from filmfed import centralized
-from filmfed.centralized import auto
+from filmfed.spec.auto import centralized as auto
+from filmfed.spec.auto.choice import Choice
 from tests.centralized import small
+from tests.specs import request_of
 
 UNSPLIT = dataclasses.replace(small.blobs(300), validation=None, test=None)
 
 
 def config_of(folder=None, **settings):
-    shared = {"method": "auto", "epsilon": 4, "noise_seed": 0, "output_dir": folder}
-    return centralized.TrainConfig(**shared | settings)
+    shared = {"method": "auto", "epsilon": 4, "noise_seed": 0, "accountant": "rdp"}
+    return centralized.TrainConfig(output_dir=folder, **shared | settings)
+
+
+def chosen_flags(dataset, **settings):
+    choice = Choice(request_of(config_of(**settings)))
+    auto.choose(choice, dataset)
+    return choice.flags
 
 
 def test_a_few_shot_run_scores_the_examples_that_it_did_not_draw(tmp_path):
@@ -29,14 +37,14 @@ def test_a_few_shot_run_scores_the_examples_that_it_did_not_draw(tmp_path):
 
 
 def test_it_holds_examples_out_only_where_nothing_else_can_be_scored():
-    assert auto.choose(config_of(), UNSPLIT).flags["test_fraction"] == 0.2
-    assert "test_fraction" not in auto.choose(config_of(), small.blobs()).flags
-    assert "test_fraction" not in auto.choose(config_of(test_fraction=0), UNSPLIT).flags
+    assert chosen_flags(UNSPLIT)["test_fraction"] == 0.2
+    assert "test_fraction" not in chosen_flags(small.blobs())
+    assert "test_fraction" not in chosen_flags(UNSPLIT, test_fraction=0)
 
 
 @pytest.mark.parametrize("given", [{"epochs": 40}, {"mechanism": "banded", "epochs": 2}])
 def test_flags_of_descent_win(given, tmp_path):
-    result = centralized.train(config_of(tmp_path, accountant="rdp", **given), small.blobs())
+    result = centralized.train(config_of(tmp_path, **given), small.blobs())
     assert result["steps"] == given["epochs"]
 
 

@@ -12,7 +12,7 @@ from tests.keras_2 import tf_privacys_adam
 def test_a_full_batch_without_noise_equals_tf_privacys_adam():
     data = blobs(12)
     x, y = data.train.source.read(data.train.rows), data.train.labels
-    ours = descent_of(data, noise_multiplier=0, l2_norm_clip=6, learning_rate=0.1).fit().weights()
+    ours = descent_of(data, noise_multiplier=0, l2_norm_clip=6, learning_rate=0.1).fit().weights
 
     kernel, bias = tf.Variable(tf.zeros([8, 3])), tf.Variable(tf.zeros([3]))
     stock = tf_privacys_adam(l2_norm_clip=6.0, noise_multiplier=0.0, learning_rate=0.1)
@@ -29,8 +29,8 @@ def test_no_noise_and_a_huge_clip_equal_training_without_privacy():
     shared = {"batch_size": 20, "optimizer": "sgd"}
     clipped = descent_of(blobs(), noise_multiplier=0, l2_norm_clip=1e6, **shared).fit()
     plain = descent_of(blobs(), epsilon=np.inf, **shared).fit()
-    assert np.abs(flat(plain.weights())).max() > 0.1
-    np.testing.assert_allclose(flat(clipped.weights()), flat(plain.weights()), atol=1e-5)
+    assert np.abs(flat(plain.weights)).max() > 0.1
+    np.testing.assert_allclose(flat(clipped.weights), flat(plain.weights), atol=1e-5)
 
 
 @pytest.mark.parametrize("adaptation", ["film", "all"])
@@ -51,6 +51,8 @@ def test_each_example_adds_its_own_gradient_clipped_to_the_bound(adaptation):
     sums, stacked = learner.sums(learner.inputs, False), {n: w[None] for n, w in weights.items()}
     without, with_it = (flat(sums(stacked, [np.arange(n)], 0).totals) for n in (5, 6))
     np.testing.assert_allclose(with_it - without, 0.01 * alone / np.linalg.norm(alone), atol=1e-7)
+    empty = sums(stacked, [np.arange(0)], 0)
+    np.testing.assert_array_equal(flat(empty.totals), np.zeros_like(alone), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,7 @@ def test_an_empty_batch_gets_new_noise_of_the_accounted_size_and_counts():
 
 def test_chunks_change_neither_the_sum_nor_the_noise():
     whole, chunked = (
-        flat(descent_of(blobs(), epsilon=2, physical_batch_size=size).fit().weights())
+        flat(descent_of(blobs(), epsilon=2, physical_batch_size=size).fit().weights)
         for size in (None, 7)
     )
     np.testing.assert_allclose(whole, chunked, atol=1e-6)
@@ -128,7 +130,7 @@ def test_models_and_streams_share_no_noise():
 def test_without_a_noise_seed_no_other_seed_repeats_the_noise():
     def trained():
         tf.random.set_seed(0)
-        return flat(descent_of(blobs(), epsilon=1, noise_seed=None).fit().weights())
+        return flat(descent_of(blobs(), epsilon=1, noise_seed=None).fit().weights)
 
     try:
         assert not np.allclose(trained(), trained())

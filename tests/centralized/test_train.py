@@ -1,6 +1,7 @@
 import csv
 import dataclasses
 import json
+import re
 
 import numpy as np
 import pytest
@@ -66,12 +67,14 @@ def test_a_run_on_images_changes_the_backbone_that_it_saves(tmp_path, adaptation
 def test_multi_label_data_trains(tmp_path):
     x = np.random.default_rng(0).standard_normal((80, 4), np.float32)
     data = from_arrays({"x_train": x, "y_train": (x > 0).astype(np.uint8)})
-    assert (
-        train(config_of(tmp_path, epsilon=np.inf, epochs=40, learning_rate=0.1), data)["train"][
-            "macro_ap"
-        ]
-        > 0.9
-    )
+    result = train(config_of(tmp_path, epsilon=np.inf, epochs=40, learning_rate=0.1), data)
+    assert result["train"]["macro_ap"] > 0.9
+
+
+def test_a_search_that_the_method_cannot_use_is_named(tmp_path, caplog):
+    result = train(config_of(tmp_path, epsilon=1, method="prototypes", tune_trials=2), blobs())
+    assert "tuning" not in result and not result["privacy"]["tuning_charged"]
+    assert re.search("makes no use of .*--tune_trials", caplog.text)
 
 
 def test_a_killed_run_resumes_bit_for_bit(tmp_path, monkeypatch):
@@ -123,7 +126,6 @@ def test_what_was_written_out_and_lost_stays_charged(tmp_path, method):
         ({"epsilon": None}, 3, "Give --epsilon"),
         ({"epsilon": np.inf, "audit": True}, 3, "this run has none"),
         ({"epsilon": np.inf, "charge_tuning": True, "tune_trials": 2}, 3, "needs a private run"),
-        ({"method": "prototypes", "tune_trials": 2}, 3, "for --method=dp_sgd"),
     ],
 )
 def test_a_mistake_is_refused_before_any_work(tmp_path, settings, classes, message):

@@ -8,8 +8,9 @@ from scipy import special
 
 from filmfed import centralized, fl
 from filmfed.imagesets import from_arrays
+from filmfed.spec.methods import ClosedFormSpec
 from filmfed.training.closed_form import calibration
-from filmfed.training.closed_form.means import Noisy, shares
+from filmfed.training.closed_form.means import Noisy
 
 
 def overlapping_classes(count=1500, width=24, classes=6):
@@ -29,8 +30,9 @@ def overlapping_classes(count=1500, width=24, classes=6):
 
 @pytest.mark.parametrize("steps", [0, 1, 7])
 def test_the_shares_spend_the_budget_once(steps):
-    assert sum(shares(steps)) == pytest.approx(1)
-    assert len(shares(steps)) == (4 + steps if steps else 3)
+    shares = ClosedFormSpec(refinement_steps=steps).shares
+    assert sum(shares) == pytest.approx(1)
+    assert len(shares) == (4 + steps if steps else 3)
 
 
 @pytest.mark.parametrize("too_large", [0.4, 1.0, 3.0])
@@ -61,6 +63,7 @@ def test_refinement_gives_a_better_and_calibrated_head_at_one_epsilon(
 ):
     def run(steps):
         settings = {method: "closed_form", "adaptation": "head", "epsilon": 8, "noise_seed": 0}
+        settings["accountant"] = "rdp"
         settings["paper_delta"] = method == "algorithm"
         chosen = config(refinement_steps=steps, output_dir=tmp_path / str(steps), **settings)
         return train(chosen, overlapping_classes())

@@ -1,5 +1,9 @@
+import contextlib
 import json
+import pickle
+import types
 
+import cloudpickle
 import numpy as np
 import pytest
 from scipy import stats
@@ -11,6 +15,7 @@ from filmfed.centralized.attacks.shadow_models import ShadowModels
 from filmfed.imagesets import from_arrays
 from tests.centralized.attacks import lira_reference
 from tests.centralized.small import TINY_MODEL, config_of, interrupt, pictures
+from tests.specs import request_of
 
 
 def memorisable():
@@ -21,6 +26,19 @@ def memorisable():
 def attacked(folder, **settings):
     config = config_of(folder, AttackConfig, shadow_models=18, examples_per_class=20, **settings)
     return attack(config, memorisable())
+
+
+@contextlib.contextmanager
+def pickling_workers(_, build):
+    """Stands in for Ray, which has tests of its own. All that would travel is pickled."""
+
+    def sent(value):
+        return pickle.loads(cloudpickle.dumps(value))
+
+    held = sent(build)()
+    yield types.SimpleNamespace(
+        map=lambda task, items: (sent(sent(task)(held, item)) for item in items)
+    )
 
 
 def test_scores_agree_with_tf_privacys():
@@ -60,7 +78,7 @@ def test_it_is_strong_without_privacy_and_under_the_bound_with_it(tmp_path):
 
 
 def test_a_killed_attack_resumes_on_workers_with_the_same_result(tmp_path, monkeypatch):
-    pytest.importorskip("ray")
+    monkeypatch.setattr("filmfed.centralized.attacks.attack.start_workers", pickling_workers)
     settings = {"noise_multiplier": 1, "batch_size": 20, "seconds_per_checkpoint": 0}
     unbroken = attacked(tmp_path / "a", **settings)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -82,7 +100,8 @@ def test_film_models_fit_their_own_members():
         epochs=30,
         learning_rate=0.1,
     )
-    shadows = ShadowModels(config, pictures(12))
+    request = request_of(config)
+    shadows = ShadowModels(request.spec, request.execution, pictures(12), {})
     confidence = shadows.train_block(0)["confidence"]
     assert confidence[shadows.members].mean() > confidence[~shadows.members].mean() + 1
 

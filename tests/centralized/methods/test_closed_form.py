@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
-from sklearn.linear_model import Ridge
 
 from filmfed import InputError
 from filmfed.backend import tf
 from filmfed.centralized import normalizers, train
-from filmfed.centralized.methods import closed_form
-from filmfed.centralized.methods.closed_form import LeastSquares, Prototypes
+from filmfed.centralized.methods import closed_form, prototypes
+from filmfed.centralized.methods.prototypes import Prototypes
 from filmfed.privacy import BudgetConfig, compute_budget
 from filmfed.privacy.secret import Secret
 from filmfed.training.private_sums import example_records, private_sum
@@ -28,18 +27,25 @@ def test_one_example_moves_a_sum_by_the_clip_and_its_noise_has_the_stated_size(r
     assert np.std(total(60, 3.0) - exact) == pytest.approx(1.5, rel=0.05)
 
 
-@pytest.mark.parametrize("method, sums", [("prototypes", 2), ("least_squares", 3)])
-def test_the_sums_that_ran_are_those_that_are_charged(tmp_path, monkeypatch, method, sums):
+@pytest.mark.parametrize(
+    "settings, sums",
+    [
+        ({"method": "prototypes", "centring_share": 0.1}, 2),
+        ({"method": "closed_form", "refinement_steps": 0}, 3),
+        ({"method": "closed_form", "refinement_steps": 2}, 6),
+    ],
+)
+def test_the_sums_that_ran_are_those_that_are_charged(tmp_path, monkeypatch, settings, sums):
     used, keys = [], set()
 
-    def recording(records, noise_multiplier, secret):
+    def recording(records, noise_multiplier, secret, **clip):
         used.append(noise_multiplier)
         keys.add(secret.noise_seed())
-        return private_sum(records, noise_multiplier, secret)
+        return private_sum(records, noise_multiplier, secret, **clip)
 
-    for module in (closed_form, normalizers):
+    for module in (closed_form, normalizers, prototypes):
         monkeypatch.setattr(module, "private_sum", recording)
-    config = config_of(tmp_path, method=method, epsilon=2, centring_share=0.1)
+    config = config_of(tmp_path, epsilon=2, **settings)
     result = train(config, blobs(600, shift=10))
     together = float(np.sum(np.array(used) ** -2) ** -0.5)
     budget = BudgetConfig(noise_multiplier=together, delta=1e-5, accountant="rdp")
@@ -49,24 +55,24 @@ def test_the_sums_that_ran_are_those_that_are_charged(tmp_path, monkeypatch, met
     assert result["test"]["accuracy"] > 0.9
 
 
-def test_without_privacy_the_heads_are_the_textbook_ones():
-    job = job_of(blobs(), epsilon=np.inf, ridge=0.5)
+def test_without_privacy_prototypes_are_the_directions_of_the_class_sums():
+    job = job_of(blobs(), epsilon=np.inf)
     x, y = job.train.source.read(job.train.rows), np.eye(3)[job.train.labels]
     x = x / np.linalg.norm(x, axis=1, keepdims=True)
-    ridge, sums = Ridge(0.5, fit_intercept=False).fit(x, y - 1 / 3).coef_.T, x.T @ y
-    np.testing.assert_allclose(LeastSquares(job).fit().weights()["head.weight"], ridge, atol=1e-4)
+    sums = x.T @ y
     np.testing.assert_allclose(
-        Prototypes(job).fit().weights()["head.weight"],
+        Prototypes(job).fit().weights["head.weight"],
         sums / np.linalg.norm(sums, axis=0),
         atol=1e-5,
     )
 
 
 def test_centred_class_sums_get_less_noise_for_the_same_sensitivity():
-    learner = Prototypes(job_of(blobs(width=3000), epsilon=1))
-    plain, centred = (learner.class_sums(0.0, centred=flag) for flag in (False, True))
+    data = blobs(width=3000)
+    learner = Prototypes(job_of(data, epsilon=1, examples_per_class=20))
+    plain, centred = Prototypes(job_of(data, epsilon=1)).class_sums(0.0), learner.class_sums(0.0)
     np.testing.assert_allclose(centred, plain - plain.mean(1, keepdims=True), atol=1e-5)
-    noise = learner.class_sums(2.0, centred=True) - centred
+    noise = learner.class_sums(2.0) - centred
     assert noise.std() == pytest.approx(2 * np.sqrt(2 / 3), rel=0.03)
 
 

@@ -28,7 +28,7 @@ def test_a_crop_depends_on_its_number_and_seed_alone(photo):
     assert few.image(3) != other.image(3)
 
 
-def test_turning_a_crop_leaves_almost_no_empty_corner():
+def test_rotating_a_crop_leaves_almost_no_empty_corner():
     crops = Crops(Image.new("RGB", (200, 100), "white"), 100, 32, 0)
     assert np.mean([np.asarray(crops.image(row)) == 0 for row in range(100)]) < 0.02
 

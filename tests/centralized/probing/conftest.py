@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from filmfed.centralized import ProbeConfig
 from filmfed.centralized.learner import Job
-from filmfed.centralized.probing.config import ProbeConfig
-from filmfed.centralized.probing.run import learner_for
+from filmfed.centralized.run import learner_of
 from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.vectors import ArrayVectors
-from filmfed.training.task import Task
+from tests.specs import spec_of, task_of
 
 WIDTH, CLASSES = 24, 3
 
@@ -47,7 +47,7 @@ def learner():
     def make(vectors, labels, **settings):
         config = ProbeConfig(**{"noise_seed": 0, "accountant": "rdp", **settings})
         train = Split.whole(ArrayVectors(vectors), labels)
-        task = Task(config, Dataset(train, ("a", "b", "c")))
-        return learner_for(config, Job.of(config, task, train))
+        task = task_of(config, Dataset(train, ("a", "b", "c")))
+        return learner_of(Job.of(spec_of(config), task, train))
 
     return make

@@ -54,10 +54,10 @@ def test_one_example_moves_the_noiseless_sum_by_at_most_the_clip(learner, blobs,
 def test_every_layer_gets_noise_of_the_stated_size(learner, settings):
     vectors, labels = np.zeros((10, 600), np.float32), np.arange(10) % 3
     noise = {"noise_multiplier": 1e3, "l2_norm_clip": 0.2, "learning_rate": 1, "hidden_units": 600}
-    method = learner(vectors, labels, epochs=1, **noise, **settings).fit()
-    start = method.classifier.initial_weights()
+    model = learner(vectors, labels, epochs=1, **noise, **settings).fit()
+    start = model.classifier.initial_weights()
     for name in (name for name in start if name.endswith("weight")):
-        assert np.std(method.weights()[name] - start[name]) == pytest.approx(20, rel=0.05)
+        assert np.std(model.weights[name] - start[name]) == pytest.approx(20, rel=0.05)
 
 
 @pytest.mark.parametrize("given", [{"learning_rate": 0.04}, {"l2_norm_clip": 0.3}])

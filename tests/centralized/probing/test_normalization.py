@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from filmfed.centralized.probing.normalization import ChannelStatistics
+from filmfed.centralized.normalizers import ChannelStatistics
 from filmfed.errors import InputError
 from filmfed.models.classifier import Normalization
 from filmfed.privacy.secret import Secret

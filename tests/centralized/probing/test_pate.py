@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from filmfed.centralized.probing.config import ProbeConfig
-from filmfed.centralized.probing.run import probe
-from filmfed.centralized.probing.teachers import Lessons, assigned
+from filmfed.centralized import ProbeConfig, probe
+from filmfed.centralized.probing.teachers import FullBatchTrainer, assigned
 from filmfed.centralized.probing.voting import NO_ANSWER, ConfidentGnMax
 from filmfed.devices.feeds.inputs import VectorInputs
 from filmfed.errors import InputError
@@ -89,7 +88,7 @@ def test_one_example_changes_at_most_one_vote_a_query(learner, blobs):
     vectors, labels = blobs(60, 0)
     vectors[:3] *= np.array([-50, 1e30, np.nan], np.float32)[:, None]
     job = learner(vectors, labels, epsilon=1, normalization="none").job
-    lessons = Lessons(
+    trainer = FullBatchTrainer(
         classifier=job.classifier, steps=5, learning_rate=0.1, seed=0, placement=job.task.placement
     )
     noise = ArrayVectors(np.random.default_rng(0).normal(size=(200, vectors.shape[1])))
@@ -97,7 +96,7 @@ def test_one_example_changes_at_most_one_vote_a_query(learner, blobs):
 
     def votes(*extra):
         private = job.train.subset(np.array([*extra, *range(3, 60)]))
-        return lessons.votes(job.task.features(private), queries, teachers=8)
+        return trainer.votes(job.task.features(private), queries, teachers=8)
 
     without = votes()
     for extra in range(3):
@@ -125,7 +124,7 @@ def test_released_answers_are_kept_and_a_second_draw_is_charged(dataset, public_
 
 
 def test_teachers_that_never_agree_leave_a_blank_student(dataset, public_path, tmp_path):
-    config = pate(tmp_path, public_path, epsilon=math.inf, num_teachers=2000, vote_threshold=1)
+    config = pate(tmp_path, public_path, epsilon=math.inf, num_teachers=200, vote_threshold=1)
     result = probe(config, dataset)
     assert (result["pate"]["answered"], result["privacy"]) == (0, None)
     assert result["test"]["loss"] == pytest.approx(math.log(3))

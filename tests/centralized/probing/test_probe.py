@@ -6,9 +6,8 @@ import dp_accounting
 import numpy as np
 import pytest
 
+from filmfed.centralized import ProbeConfig, probe
 from filmfed.centralized.methods.descent import Descent
-from filmfed.centralized.probing.config import ProbeConfig
-from filmfed.centralized.probing.run import probe
 from filmfed.errors import InputError
 from filmfed.models.saving.trained import load_trained
 
@@ -32,7 +31,6 @@ def epochs(folder):
         {"method": "dp_sgld", "burn_in_epochs": 2},
         {"method": "dp_dfa"},
         {"method": "prototypes", "centring_share": 0.1},
-        {"method": "least_squares"},
     ],
 )
 def test_each_method_learns_within_its_budget_and_loads_again(dataset, tmp_path, settings):

@@ -3,13 +3,15 @@ import json
 import numpy as np
 import pytest
 
-from filmfed.centralized import train
+from filmfed.centralized import train, tuning
 from filmfed.centralized.methods.descent import Descent
-from filmfed.centralized.tuning import uncharged as tuning
-from filmfed.centralized.tuning.charged import ChargedSearch
+from filmfed.centralized.run import CentralTraining
 from filmfed.privacy.accounting import epsilon_of
 from filmfed.privacy.plan import Plan
 from filmfed.privacy.search import Search
+from filmfed.privacy.secret import Secret
+from filmfed.runs.disclosure import DataFacts
+from filmfed.training.search import ChargedSearch
 from tests.centralized.small import blobs, config_of, flat, interrupt, job_of, stored_weights
 
 CHARGED = {"epsilon": 4, "tune_trials": 3, "charge_tuning": True}
@@ -17,12 +19,15 @@ CHARGED = {"epsilon": 4, "tune_trials": 3, "charge_tuning": True}
 
 def trials_run(monkeypatch):
     seen, fit = [], Descent.fit
-    monkeypatch.setattr(Descent, "fit", lambda self: seen.append(fit(self)) or self)
+    monkeypatch.setattr(Descent, "fit", lambda self: seen.append(self) or fit(self))
     return seen
 
 
 def test_the_papers_protocol_tunes_on_a_split_resumes_and_retrains_on_all(tmp_path, monkeypatch):
     settings, data = {"noise_multiplier": 1, "tune_trials": 2, "uncharged_tuning": True}, blobs(12)
+    few_epochs = {"epochs": tuning.import_optuna().distributions.IntDistribution(1, 5)}
+    space = tuning.search_space
+    monkeypatch.setattr(tuning, "search_space", lambda *a, **k: space(*a, **k) | few_epochs)
     unbroken = train(config_of(tmp_path / "a", **settings), data)
     seen = trials_run(monkeypatch)
     interrupt(monkeypatch, tuning, "_score", at_call=2)
@@ -40,9 +45,9 @@ def test_the_papers_protocol_tunes_on_a_split_resumes_and_retrains_on_all(tmp_pa
 
 
 def test_the_search_moves_towards_good_scores_within_the_papers_ranges():
-    space, trials = tuning.search_space(100, clips=True), []
+    job, trials = job_of(blobs(100), epsilon=1), []
     for _ in range(20):
-        settings = tuning._suggestion(trials, space, seed=0)
+        settings = tuning._suggestion(job, trials)
         trials.append({"settings": settings, "score": np.log10(settings["learning_rate"])})
     scores = [trial["score"] for trial in trials]
     assert min(scores) >= -7 and max(scores) <= -2
@@ -87,27 +92,29 @@ def test_a_charged_search_writes_the_winner_alone_and_keeps_its_count(tmp_path, 
     privacy, winner = result["privacy"], seen[2]
     assert len(seen) == 1 + 3 and not count.exists()
     assert seen[0].plan == winner.plan
-    assert len({trial.config.learning_rate for trial in seen}) == 4
-    assert result["tuning"]["settings"]["learning_rate"] == winner.config.learning_rate
+    assert len({trial.rule().learning_rate for trial in seen}) == 4
+    assert result["tuning"]["settings"]["learning_rate"] == winner.rule().learning_rate
     np.testing.assert_array_equal(flat(stored_weights(tmp_path)), flat(winner.weights()))
     assert privacy["tuning_charged"] and privacy["accountant"] == "rdp"
     spent = epsilon_of(Search(3, "geometric").event(winner.plan.event()), privacy["delta"], "rdp")
     assert winner.plan.epsilon() < 3 < 3.96 < privacy["epsilon"] == spent <= 4
-    assert result["examples_per_second"] is result["peak_rss_mb"] is None
     assert "seconds" not in (tmp_path / "metrics.csv").read_text()
 
     (tmp_path / "result.json").unlink()
     assert train(config, blobs())["privacy"] == privacy and len(seen) == 4
+    assert result["examples_per_second"] is result["peak_rss_mb"] is None
 
 
 @pytest.mark.parametrize("public", [False, True])
 def test_scores_get_the_charged_noise_unless_they_are_public(public):
-    job = job_of(blobs(), **CHARGED, public_validation=public)
-    search = ChargedSearch(job, job.config)
-    trial = search._trial(0)
-    score = search._score(trial)
-    assert len(search.plan.full_batch_noise) == (0 if public else 1)
-    if not public:
-        assert score != round(score)
-        score -= search.plan.full_batch_noise[0] * trial.job.secret.normal("score", size=1)[0]
-    assert score == pytest.approx(round(score)) and 0 <= round(score) <= 60
+    job = tuning.job_at(job_of(blobs(), **CHARGED, public_validation=public), {"l2_norm_clip": 1})
+    training = CentralTraining(job, job.task.dataset.splits, DataFacts(is_public=False, keys=()))
+    search, secret = ChargedSearch(job.spec, lambda _: training, lambda _: {}, steps=1), Secret(0)
+    score, _, model = search._trial(secret)
+    exact = training.scores(model)["validation" if public else "train"]["accuracy"]
+    if public:
+        assert not search.plan.full_batch_noise and score == pytest.approx(exact)
+    else:
+        (multiplier,) = search.plan.full_batch_noise
+        noise = multiplier * secret.normal("score", size=1)[0]
+        assert noise and score == pytest.approx(60 * exact + noise)
