@@ -28,7 +28,7 @@ _EPOCHS_ON_FEATURES = 100
 
 
 def ours(data_path: str, workload: dict[str, Any], steps: int, folder: str) -> dict[str, float]:
-    """The rate leaves out the first step, and under Head the filling of the cache."""
+    """Returns filmfed's speed and memory, without the first step or the filling of the cache."""
     config = centralized.TrainConfig(
         **workload,
         data_path=data_path,
@@ -51,13 +51,14 @@ def ours(data_path: str, workload: dict[str, Any], steps: int, folder: str) -> d
 
 
 def opacus(python: str, data_path: str, workload: dict[str, Any], steps: int) -> dict[str, float]:
+    """Returns the speed and memory of Opacus, which runs under another Python."""
     flags = [f"--{name}={value}" for name, value in (workload | {"steps": steps}).items()]
     command = [python, str(Path(__file__).parent / "peers" / "opacus_peer.py"), data_path, *flags]
     return dict(json.loads(subprocess.check_output(command).splitlines()[-1]))
 
 
 def shadow_models(data_path: str, folder: str) -> dict[str, float]:
-    """257 ResNet-18 heads at 10 shots: 100 full-batch epochs at ε = 8."""
+    """Times an attack with 257 ResNet-18 heads at 10 shots: 100 full-batch epochs at ε = 8."""
     config = centralized.AttackConfig(
         data_path=data_path, examples_per_class=10, epochs=100, epsilon=8, output_dir=folder
     )
@@ -85,7 +86,7 @@ def main() -> None:
             found |= shadow_models(options.data_path, folder)
         else:
             job = options.data_path, WORKLOADS[options.workload], options.steps
-            peer = options.peer_python and opacus(options.peer_python, *job)
+            peer = opacus(options.peer_python, *job) if options.peer_python else None
             found |= {"filmfed": ours(*job, folder), "opacus": peer}
             if peer:
                 rate = found["filmfed"]["examples_per_second"]

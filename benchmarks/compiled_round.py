@@ -28,7 +28,7 @@ _BARE_STEPS = 10
 
 @dataclasses.dataclass
 class Round:
-    """`on_device` is the time in compiled steps, and in waiting for their results."""
+    """A round's figures. `on_device` is the time in compiled steps, and in waiting for them."""
 
     seconds: float = 0.0
     on_device: float = 0.0
@@ -38,6 +38,8 @@ class Round:
 
 
 class Watch:
+    """Records the figures of each round."""
+
     def __init__(self) -> None:
         self.rounds: list[Round] = []
         self._plans: list[tuple[Table, Chunk, Any, range]] = []
@@ -45,6 +47,7 @@ class Watch:
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
+        """Patches the engine and TensorFlow, so that rounds are recorded within this context."""
         step, call = federated_round.Round.step, flat_function.call_flat
         eager = type(tf.constant(0)).__mro__[1]
         read, steps = eager._numpy, Table.steps
@@ -88,7 +91,7 @@ class Watch:
         return result
 
     def bare_rate(self) -> float:
-        """Images a second of the last round's largest step, repeated with nothing in between."""
+        """Returns the images per second of the last round's largest step, repeated by itself."""
         table, chunk, plan, passes = max(self._plans, key=lambda call: call[2][1].values.shape[1])
         with tf.device(chunk[0].device):
             inputs, labels, assignments = at_pass(plan, passes[0])
@@ -103,6 +106,7 @@ class Watch:
 
 @contextlib.contextmanager
 def on_a_device_of_its_own() -> Iterator[None]:
+    """Makes a second logical CPU the device, unless there is a GPU."""
     if tf.config.list_physical_devices("GPU"):
         yield
         return

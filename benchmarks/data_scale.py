@@ -26,24 +26,24 @@ from filmfed.imagesets.settings import PartitionSettings
 from filmfed.runs.run_folder import peak_rss_mb
 from filmfed.training.identity import data_identity
 
-CLASSES, ROWS_A_USER, ROWS_A_FOLDER = 5_000, 10, 10_000
+CLASSES, ROWS_PER_USER, ROWS_PER_FOLDER = 5_000, 10, 10_000
 
 
 def write_data(folder: Path, rows: int) -> None:
-    """A multi-label manifest of links to tiny images, and single-label vectors in `arrays/`."""
+    """Writes a multi-label manifest of tiny images, and single-label vectors in `arrays/`."""
     rng, png = np.random.default_rng(0), io.BytesIO()
     Image.new("RGB", (8, 8)).save(png, "PNG")
     with open(folder / "list.csv", "w") as manifest:
         manifest.write("path,labels,client\n")
         for row, labels in enumerate(rng.integers(CLASSES, size=(rows, 3))):
-            path = folder / f"{row // ROWS_A_FOLDER}" / f"{row}.png"
-            if row % ROWS_A_FOLDER:
-                os.link(path.with_stem(str(row - row % ROWS_A_FOLDER)), path)
+            path = folder / f"{row // ROWS_PER_FOLDER}" / f"{row}.png"
+            if row % ROWS_PER_FOLDER:
+                os.link(path.with_stem(str(row - row % ROWS_PER_FOLDER)), path)
             else:
                 path.parent.mkdir()
                 path.write_bytes(png.getvalue())
             names = "|".join(f"class {label}" for label in labels)
-            client = f"user {row // ROWS_A_USER}" if row else "x" * 5_000
+            client = f"user {row // ROWS_PER_USER}" if row else "x" * 5_000
             manifest.write(f"{path.relative_to(folder)},{names},{client}\n")
     (folder / "arrays").mkdir()
     np.save(folder / "arrays" / "x_train", rng.random((rows, 4), np.float32))
@@ -51,6 +51,7 @@ def write_data(folder: Path, rows: int) -> None:
 
 
 def measure(path: Path, partition: PartitionSettings) -> dict[str, Any]:
+    """Returns the time to load, partition and fingerprint the data, and the peak memory."""
     figures: dict[str, Any] = {}
 
     def timed(name: str, action: Any) -> Any:
@@ -74,7 +75,7 @@ def main() -> None:
     fresh = multiprocessing.get_context("spawn")
     for rows in options.rows:
         with tempfile.TemporaryDirectory(dir=options.scratch) as name:
-            folder, users = Path(name), rows // ROWS_A_USER
+            folder, users = Path(name), rows // ROWS_PER_USER
             os.environ["FILMFED_CACHE"] = str(folder / "cache")
             write_data(folder, rows)
             cases = [

@@ -21,7 +21,7 @@ USERS, LABELS = 41_131, 17
 
 
 def user_sizes() -> np.ndarray:
-    """Log-normal, fitted to FLAIR's training users: median 2, mean 8.4, at most 4,151."""
+    """Returns log-normal sizes, fitted to FLAIR's users: median 2, mean 8.4, at most 4,151."""
     draws = np.random.default_rng(0).lognormal(0.55, 1.75, USERS)
     return np.clip(np.round(draws), 1, 4151).astype(int)
 
@@ -66,7 +66,7 @@ def watch(flags: str, folder: Path) -> dict[str, Any]:
 
 
 def flair_images(scratch: Path, more: str) -> dict[str, Any]:
-    """The raw download's layout at its real size. The files are links to a few pictures."""
+    """Measures two rounds on FLAIR's raw layout and size. The files link to a few pictures."""
     from filmfed.imagesets.readers.flair.index import COARSE_LABELS
 
     rng, images = np.random.default_rng(0), scratch / "flair" / "small_images"
@@ -99,7 +99,7 @@ def flair_images(scratch: Path, more: str) -> dict[str, Any]:
 
 
 def flair_head(scratch: Path, more: str) -> dict[str, Any]:
-    """The paper's 5,000 rounds of 200 users, on vectors of 768 as ViT-B's cache holds them."""
+    """Measures the paper's 5,000 rounds of 200 users, on vectors of ViT-B's 768 features."""
     rng, owners = np.random.default_rng(0), np.repeat(np.arange(USERS), user_sizes())
     features = rng.standard_normal((len(owners), 768), np.float32)
     np.savez(

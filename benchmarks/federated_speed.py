@@ -11,12 +11,15 @@ from benchmarks.probe_scale import matrix_product_gflops
 from benchmarks.workloads import WORKLOADS
 
 # Of direct convolutions in ResNet-18 at 64 px: forward, and backward to the inputs or the weights.
-_GFLOP_AN_IMAGE = {"film": 0.6, "all": 0.9}
+_GFLOP_PER_IMAGE = {"film": 0.6, "all": 0.9}
 _LONGEST_SECONDS = 7200
 
 
 def contend(python: str, module: str, *arguments: object) -> dict[str, Any]:
-    """In its own process. Output goes to a file, since TFF's worker would hold a pipe open."""
+    """Runs a benchmark module in a process of its own, and returns the figures that it prints.
+
+    Its output goes to a file, since TFF's worker would hold a pipe open.
+    """
     command = [python, "-m", f"benchmarks.{module}", *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as output:
         subprocess.run(command, stdout=output, stderr=output, timeout=_LONGEST_SECONDS)
@@ -42,7 +45,7 @@ def main() -> None:
         rounds = options.rounds * (25 if workload.adaptation == "head" else 1)
         ours = contend(sys.executable, "filmfed_round", name, options.data, rounds, *options.set)
         found: dict[str, Any] = {"workload": name, "matrix_product_gflops": rate, "filmfed": ours}
-        if workload.image_size == 64 and (cost := _GFLOP_AN_IMAGE.get(workload.adaptation)):
+        if workload.image_size == 64 and (cost := _GFLOP_PER_IMAGE.get(workload.adaptation)):
             found["share_of_limit"] = cost * workload.images_per_round / ours["seconds"] / rate
         peers = [
             ("pfl", options.peer_python, options.rounds),

@@ -11,20 +11,22 @@ import numpy as np
 
 from benchmarks import workloads
 from filmfed import fl, imagesets
+from filmfed.spec.request import Request
 from filmfed.training.task import Task
 
 
 def dataset_of(workload: workloads.Workload, path: str) -> imagesets.Dataset:
+    """Returns the workload's clients, drawn from the CIFAR-100 file at `path`."""
     images, labels = map(np.concatenate, workload.client_data(path))
     owners = np.repeat(np.arange(workload.clients), workload.sizes)
     return imagesets.from_arrays({"x_train": images, "y_train": labels, "client_train": owners})
 
 
 def config_of(workload: workloads.Workload, **changes: Any) -> fl.FederatedConfig:
+    """Returns the workload's config, with any changes."""
     settings: dict[str, Any] = {
         "benchmark": True,
         "adaptation": workload.adaptation,
-        "lora_rank": workloads.LORA_RANK,
         "image_size": workload.image_size,
         "sampler": "fixed",
         "clients_per_round": workload.cohort,
@@ -37,17 +39,22 @@ def config_of(workload: workloads.Workload, **changes: Any) -> fl.FederatedConfi
         "target_unclipped_quantile": 0,
         "accountant": "rdp",
     }
+    if workload.adaptation == "lora":
+        settings["lora_rank"] = workloads.LORA_RANK
     return fl.FederatedConfig(**settings | changes)
 
 
 def main() -> None:
     workload, path, rounds, settings = workloads.arguments()
-    dataset, more = dataset_of(workload, path), {}
+    dataset = dataset_of(workload, path)
+    more = {}
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["FILMFED_CACHE"] = scratch
         config = config_of(workload, total_rounds=rounds, output_dir=f"{scratch}/run", **settings)
         if workload.adaptation == "head":
-            task, started = Task(config, dataset), time.perf_counter()
+            request = Request("fl-train", config)
+            task = Task(request.spec.model, dataset, request.execution)
+            started = time.perf_counter()
             task.features(dataset.train)
             more["cache_fill_seconds"] = time.perf_counter() - started
         fl.train(config, dataset)

@@ -24,7 +24,7 @@ _COMPARED = (
     "fl-train --data_path=few.npz --benchmark --adaptation=film --image_size=224 --augment "
     "--total_rounds=2 --clients_per_round=8 --client_batch_size=4 --algorithm=fedavg "
     "--l2_norm_clip=0.1 --target_unclipped_quantile=0 --noise_multiplier=0.0001 --noise_seed=0 "
-    "--accountant=rdp"
+    "--client_learning_rate=0.1 --accountant=rdp"
 )
 _DEFAULT, _AGAIN = (Route(name, ("--compile=always",)) for name in ("TensorFloat-32", "again"))
 _PRECISIONS = (

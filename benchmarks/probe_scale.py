@@ -21,24 +21,25 @@ import numpy as np
 from filmfed.backend import tf
 from filmfed.centralized import ProbeConfig
 from filmfed.centralized.learner import Job
-from filmfed.centralized.probing.run import learner_for
+from filmfed.centralized.run import learner_of
 from filmfed.imagesets.readers.arrays import read_arrays
 from filmfed.models.prediction import Predictor
 from filmfed.runs.run_folder import peak_rss_mb
+from filmfed.spec.request import Request
 from filmfed.training.task import Task
 
 WIDTH, CLASSES, BATCH = 2_048, 1_000, 16_384
-ROWS_A_WRITE = 4_000
+ROWS_PER_WRITE = 4_000
 
 
 def write_vectors(folder: Path, count: int) -> None:
-    """One random block over and over: speed does not depend on the values."""
+    """Writes one random block over and over, since speed does not depend on the values."""
     rng = np.random.default_rng(0)
-    block = rng.standard_normal((ROWS_A_WRITE, WIDTH), np.float32)
+    block = rng.standard_normal((ROWS_PER_WRITE, WIDTH), np.float32)
     header = {"descr": "<f4", "fortran_order": False, "shape": (count, WIDTH)}
     with open(folder / "x_train.npy", "wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
-        for start in range(0, count, ROWS_A_WRITE):
+        for start in range(0, count, ROWS_PER_WRITE):
             file.write(block[: count - start].data)
         file.flush()
         os.fsync(file.fileno())  # Or the system would still be writing while steps are timed.
@@ -52,13 +53,14 @@ def evict(path: Path) -> None:
 
 
 def seconds(action: Callable[[], object]) -> float:
+    """Returns the time that a call takes."""
     started = time.perf_counter()
     action()
     return time.perf_counter() - started
 
 
 def matrix_product_gflops() -> float:
-    """The best of several tries, by NumPy and by TensorFlow."""
+    """Returns the best rate of several matrix products, by NumPy and by TensorFlow."""
     left, right = np.ones((BATCH // 2, WIDTH), np.float32), np.ones((WIDTH, CLASSES), np.float32)
     tensors = tf.constant(left), tf.constant(right)
     products = [lambda: left @ right, lambda: tf.matmul(*tensors).numpy()]
@@ -77,8 +79,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
         write_vectors(Path(folder), options.examples)
         dataset = read_arrays(Path(folder))
-        task = Task(config, dataset)
-        learner = learner_for(config, Job.of(config, task, dataset.train))
+        request = Request("probe", config)
+        task = Task(request.spec.model, dataset, request.execution)
+        learner = learner_of(Job.of(request.spec, task, dataset.train))
         learner.step(0)  # Calibrates and traces.
         steps = itertools.count(1)
 

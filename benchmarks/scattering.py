@@ -6,21 +6,22 @@ import os
 import tempfile
 import time
 
-from filmfed.centralized import ProbeConfig
 from filmfed.devices.placement import Placement
-from filmfed.imagesets.loading import load_dataset
+from filmfed.devices.settings import DeviceSettings
+from filmfed.imagesets import DataSettings, load_dataset
 from filmfed.models.backbones.backbone import load_extractor
+from filmfed.models.catalog import BackboneSettings
 from filmfed.models.feature_cache import CacheFiller
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data_path")
-    config = ProbeConfig(data_path=parser.parse_args().data_path, model_type="scatternet")
-    train = load_dataset(config).train
+    train = load_dataset(DataSettings(data_path=parser.parse_args().data_path)).train
     with tempfile.TemporaryDirectory() as cache:
         os.environ["FILMFED_CACHE"] = cache
-        filler = CacheFiller(load_extractor(config), Placement.detect(config), None)
+        extractor = load_extractor(BackboneSettings(model_type="scatternet"))
+        filler = CacheFiller(extractor, Placement.detect(DeviceSettings()), None)
         started = time.perf_counter()
         filler.inputs(train, train.source, views=0)
         seconds = time.perf_counter() - started

@@ -24,6 +24,7 @@ _LONGEST_START_SECONDS = 300
 
 
 def start(folder: Path, rounds: int) -> "subprocess.Popen[str]":
+    """Starts or resumes the run, in a process of its own."""
     command = [sys.executable, "-m", "filmfed.flags.launcher", *FLAGS.split()]
     command += [f"--total_rounds={rounds}", f"--output_dir={folder}"]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
@@ -45,7 +46,7 @@ def stop_while_training(folder: Path, rounds: int, how: signal.Signals, delay: f
 
 
 def finish(folder: Path, rounds: int) -> dict[str, Any]:
-    """Everything about the finished run that a break must not change."""
+    """Finishes the run, and returns everything about it that a break must not change."""
     process = start(folder, rounds)
     output = process.communicate()[0]
     assert process.returncode == 0, output

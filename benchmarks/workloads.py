@@ -31,6 +31,7 @@ class Workload:
 
     @property
     def sizes(self) -> np.ndarray:
+        """The number of examples of each client."""
         if self.examples_per_client:
             return np.full(self.clients, self.examples_per_client)
         sizes = np.random.default_rng(0).lognormal(0.55, 1.75, self.clients)
@@ -38,10 +39,11 @@ class Workload:
 
     @property
     def images_per_round(self) -> float:
+        """The mean number of images that a round trains on, counting each epoch."""
         return float(self.cohort * self.sizes.mean() * self.epochs)
 
     def client_data(self, path: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Each client's images and labels, from a CIFAR-100 `.npz`."""
+        """Returns each client's images and labels, from a CIFAR-100 `.npz`."""
         with np.load(path) as data:
             images, labels = data["x_train"], data["y_train"]
         rows = np.resize(np.random.default_rng(0).permutation(len(labels)), self.sizes.sum())
@@ -62,9 +64,9 @@ WORKLOADS = {
 
 
 def arguments() -> tuple[Workload, str, int, dict[str, Any]]:
-    """A contender's command line: WORKLOAD DATA ROUNDS, then NAME=VALUE settings of filmfed.
+    """Parses the command line: WORKLOAD DATA ROUNDS, then NAME=VALUE settings of filmfed.
 
-    Of those, `image_size` changes the workload, and so applies to every contender.
+    Of those, `image_size` changes the workload, and so applies to every library.
     """
     name, path, rounds, *words = sys.argv[1:]
     pairs = (word.split("=") for word in words)
@@ -75,7 +77,7 @@ def arguments() -> tuple[Workload, str, int, dict[str, Any]]:
 
 
 def announce(seconds: list[float], child_mb: int = 0, **more: float) -> None:
-    """A contender's last line. The first round, which traces and warms up, is left out."""
+    """Prints the figures as JSON. The first round, which traces and warms up, is left out."""
     peak = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10) + child_mb
     print(
         json.dumps({"seconds": float(np.median(seconds[1:])), "peak_mb": peak, **more}), flush=True

@@ -19,8 +19,8 @@ SETS = {
 RECIPES = {
     "auto": "--algorithm=auto",
     "auto_20": "--algorithm=auto --clients_per_round=20",
-    "closed_form": "--algorithm=closed_form --adaptation=head",
-    "closed_form_start": "--closed_form_start=0.5 --adaptation=head",
+    "closed_form": "--algorithm=closed_form --refinement_steps=0 --adaptation=head",
+    "closed_form_start": "--closed_form_start=0.5 --refinement_steps=0 --adaptation=head",
     "defaults": "--adaptation=head",
 }
 

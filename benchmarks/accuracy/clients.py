@@ -1,6 +1,7 @@
 """Adaptations, client rules, codecs and personalization, on Federated EMNIST's real writers.
 
-Both rates were chosen for Head without privacy, on 30 held-out writers. Runs resume.
+Both of the clients' learning rates were chosen for Head without privacy, on 30 held-out writers.
+Runs resume.
 """
 
 import argparse
@@ -25,6 +26,7 @@ _SHARED: dict[str, Any] = {
     "max_elements_per_client": 32,
     "client_batch_size": 8,
     "client_learning_rate": 0.01,
+    "server_learning_rate": 0.05,
     "personalize_epochs": 2,
     "personalize_learning_rate": 3e-4,
     "rounds_per_eval": 0,
@@ -39,6 +41,7 @@ _CODECS: list[dict[str, Any]] = [
 
 
 def figures(result: dict[str, Any]) -> dict[str, float]:
+    """Returns the test scores of a result that the table shows."""
     test = result["test"]
     found = {"accuracy": test["accuracy"], "p10": test["per_client"]["p10"]}
     if tuned := test.get("personalized"):
@@ -48,7 +51,7 @@ def figures(result: dict[str, Any]) -> dict[str, float]:
 
 
 def cell(options: argparse.Namespace, **settings: Any) -> None:
-    """Prints the mean and the deviation over seeds of each figure, in percent."""
+    """Prints the mean and the standard deviation over seeds of each figure, in percent."""
     name, results = ",".join(f"{flag}={value}" for flag, value in settings.items()), []
     for seed in SEEDS:
         folder = options.output_dir / f"{name},seed={seed}"

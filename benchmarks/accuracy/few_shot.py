@@ -13,7 +13,6 @@ METHODS: dict[str, dict[str, Any]] = {
     "defaults": {"accountant": "rdp"},
     "auto": {"method": "auto"},
     "prototypes": {"method": "prototypes"},
-    "least_squares": {"method": "least_squares"},
 }
 
 

@@ -19,6 +19,7 @@ PAPER = {
 
 
 def tpr_bound(fpr: float, epsilon: float, delta: float) -> float:
+    """Returns the highest true-positive rate that (ε, δ)-DP allows at this false-positive rate."""
     return min(1.0, math.exp(epsilon) * fpr + delta, 1 - math.exp(-epsilon) * (1 - delta - fpr))
 
 

@@ -29,12 +29,14 @@ _SHARED: dict[str, Any] = {
     "algorithm": "fedavgm",
     "total_rounds": ROUNDS,
     "clients_per_round": 100,
+    "client_learning_rate": 0.1,
     "target_unclipped_quantile": 0,
     "rounds_per_eval": 0,
 }
 
 
 def run(options: argparse.Namespace, **settings: Any) -> dict[str, Any]:
+    """Returns the result of the run with these settings, and trains it if need be."""
     folder = options.output_dir / ",".join(f"{name}={settings[name]}" for name in sorted(settings))
     if (folder / "result.json").exists():
         return dict(json.loads((folder / "result.json").read_text("utf-8")))
@@ -58,6 +60,7 @@ def tuned_rate(options: argparse.Namespace, first: float, **settings: Any) -> fl
 
 
 def cell(options: argparse.Namespace, **settings: Any) -> dict[str, Any]:
+    """Prints and returns the accuracy, error and traffic of these settings, over the seeds."""
     results = [run(options, seed=seed, **settings) for seed in SEEDS]
     accuracies = [100 * result["test"]["accuracy"] for result in results]
     found = settings | {
@@ -71,6 +74,7 @@ def cell(options: argparse.Namespace, **settings: Any) -> dict[str, Any]:
 
 
 def plot(cells: list[dict[str, Any]], path: Path) -> None:
+    """Draws each mechanism's accuracy against ε."""
     figure = Figure(figsize=(6, 3.6), layout="constrained")
     axes = figure.subplots()
     for name in dict.fromkeys(each["mechanism"] for each in cells):
@@ -87,7 +91,8 @@ def main() -> None:
     parser.add_argument("data", help="All of CIFAR-100, as .npz")
     parser.add_argument("mechanisms", nargs="*", default=list(MECHANISMS))
     parser.add_argument("--output_dir", type=Path, default=Path("runs/mechanisms"))
-    options, cells = parser.parse_args(), []
+    options = parser.parse_args()
+    cells = []
     for name in options.mechanisms:
         rate = 0.01 if name == "local" else 0.3  # Where the climb begins.
         for epsilon in EPSILONS:

@@ -22,7 +22,7 @@ FEATURES = {"feature_block": 3, "feature_grid": 2}
 
 
 def extractors(work: Path, width: int, epochs: int, seed: int) -> dict[str, dict[str, Any]]:
-    """The settings of `probe` that choose each one."""
+    """Pretrains the extractors, and returns the settings of `probe` that choose each one."""
 
     def pretrained(name: str, **settings: Any) -> dict[str, Any]:
         pretrain(

@@ -21,7 +21,9 @@ from filmfed.console import log
 from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.few_shot import hold_out
 from filmfed.imagesets.readers.arrays import from_arrays, read_arrays
-from filmfed.models.catalog import ModelSettings
+from filmfed.models.adaptations.head import Head
+from filmfed.models.catalog import BackboneSettings
+from filmfed.spec.run import Execution, ModelSpec
 from filmfed.training.task import Task
 
 METHODS = ("dp_sgd", "dp_sgld", "dp_dfa", "pate")
@@ -29,11 +31,12 @@ EPSILONS = (1, 2)
 ANSWERS_PER_EPSILON = 50
 
 
-def as_features(path: Path, model: ModelSettings, public_file: Path) -> Dataset:
-    """Also writes the features of the public half to `public_file`."""
+def as_features(path: Path, backbone: BackboneSettings, public_file: Path) -> Dataset:
+    """Returns a data set as features. Half of its test split goes to `public_file` instead."""
     images = read_arrays(path)
     assert images.test
-    task, (scored, public) = Task(model, images), hold_out(images.test, 0.5, seed=0)
+    task = Task(ModelSpec(backbone=backbone, adaptation=Head()), images, Execution())
+    scored, public = hold_out(images.test, 0.5, seed=0)
 
     def features(split: Split) -> np.ndarray:
         return task.features(split).read(np.arange(len(split)))
@@ -50,6 +53,7 @@ def as_features(path: Path, model: ModelSettings, public_file: Path) -> Dataset:
 
 
 def accuracy(dataset: Dataset, method: str, epsilon: int, seed: int, public_file: Path) -> float:
+    """Returns the test accuracy of one probe."""
     pate: dict[str, Any] = {
         "public_data_path": public_file,
         "vote_threshold": 0,
@@ -82,10 +86,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         public_file = Path(folder) / "public.npy"
         for model_type, path in itertools.product(options.model_types, options.data):
-            model = ModelSettings(
-                model_type=model_type, image_size=options.image_size, adaptation="head"
-            )
-            dataset = as_features(path, model, public_file)
+            backbone = BackboneSettings(model_type=model_type, image_size=options.image_size)
+            dataset = as_features(path, backbone, public_file)
             for epsilon in EPSILONS:
                 cells = []
                 for method in METHODS:

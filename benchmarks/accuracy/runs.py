@@ -16,6 +16,7 @@ TRAINERS: dict[str, Callable[[Any], object]] = {"fl-train": fl.train, "probe": c
 
 
 def finished_run(root: Path, command: str, flags: Sequence[str]) -> Path:
+    """Returns the folder under `root` of a command with these flags, and runs it if need be."""
     folder = root / digest(command, *flags)[:12]
     if not (folder / "result.json").exists():
         config, *_ = launcher.command(command).parse(
@@ -26,19 +27,21 @@ def finished_run(root: Path, command: str, flags: Sequence[str]) -> Path:
 
 
 def seeded_runs(root: Path, command: str, flags: Sequence[str]) -> list[Path]:
+    """Returns the folders of one finished run for each of `SEEDS`."""
     return [finished_run(root, command, [*flags, f"--seed={seed}"]) for seed in SEEDS]
 
 
 def over_seeds(root: Path, flags: Sequence[str]) -> list[dict[str, Any]]:
-    """The results of federated runs."""
+    """Returns the results of `fl-train` with these flags, for each of `SEEDS`."""
     folders = seeded_runs(root, "fl-train", flags)
     return [json.loads((folder / "result.json").read_text("utf-8")) for folder in folders]
 
 
 def mean_and_deviation(fractions: Sequence[float]) -> str:
-    """In percent."""
+    """Returns the mean ± the standard deviation, in percent."""
     return f"{100 * statistics.mean(fractions):.1f} ± {100 * statistics.stdev(fractions):.1f}"
 
 
 def test_score(results: Sequence[dict[str, Any]]) -> str:
+    """Returns the mean ± the standard deviation of the results' main test metric."""
     return mean_and_deviation([headline(result["test"])[1] for result in results])

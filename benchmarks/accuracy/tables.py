@@ -13,19 +13,20 @@ from filmfed.reports.published import papers
 
 # The preset of each row, and the ε at which the few-shot paper has its figure.
 TABLE_17 = {
-    "cifar100_tuned": math.inf,
-    "cifar100_paper_noise_tuned": 8,
-    "cifar100_true_epsilon_tuned": 8,
+    "cifar100": math.inf,
+    "cifar100_paper_noise": 8,
+    "cifar100_true_epsilon": 8,
 }
 FEDERATION = [*SETS["cifar100_full"].split(), "--rounds_per_eval=0"]
-TABLE_6 = "ssl_table6_cifar100_tuned"
+TABLE_6 = "ssl_table6_cifar100"
 
 
 def table_17(data: list[str], root: Path, augment: bool) -> None:
+    """Prints the rows of the few-shot paper's federated ResNet-18 head."""
     heads = papers.few_shot().query("model_type == 'resnet18' and adaptation == 'head'")
     figures = heads.query("table == 17 and dataset == 'cifar100'").set_index("level").value
     for preset, level in TABLE_17.items():
-        flags = [f"--preset={preset}", f"--augment={augment}", *FEDERATION]
+        flags = [f"--preset={preset},resnet18,head", f"--augment={augment}", *FEDERATION]
         results = over_seeds(root, [*flags, *data])
         privacy = results[0]["privacy"]
         epsilon = rounded_up(privacy["epsilon"]) if privacy else "∞"
@@ -38,7 +39,7 @@ def table_17(data: list[str], root: Path, augment: bool) -> None:
 
 
 def table_6(data: list[str], root: Path) -> None:
-    """The paper scores a run after each epoch, so both budgets are points of one curve."""
+    """Prints ScatterNet's rows. The paper scores each epoch, so both budgets are on one curve."""
     scatternets = papers.self_supervised().query("model_type == 'scatternet'")
     figures = scatternets.query("table == 6 and dataset == 'cifar100'").set_index("level").value
     folders = seeded_runs(root, "probe", [f"--preset={TABLE_6}", *data])
@@ -54,6 +55,7 @@ def table_6(data: list[str], root: Path) -> None:
 
 
 def print_row(preset: str, epsilon: str, ours: str, theirs: float) -> None:
+    """Prints our figure beside the paper's."""
     print(f"| {preset} | {epsilon} | {ours} | {100 * theirs:.1f} |", flush=True)
 
 
