@@ -89,10 +89,10 @@ def _quote(config: BudgetConfig, name: str) -> Quote:
 
 
 def noise_on_mean(plan: Plan, dropout: float) -> float:
-    """Returns the standard deviation, in clip norms, of one coordinate of a round's mean.
+    """Returns the standard deviation of the noise in one coordinate of a round's mean.
 
-    `dropout` is the chance that a sampled client sends nothing. For correlated noise, it is that of
-    independent noise with the same error in the running sum.
+    It is in clip norms. For correlated noise, it is that of independent noise with the same error
+    in the running sum. `dropout` is the chance that a sampled client sends nothing.
     """
     error = plan.prefix_sum_error() or math.nan
     return error / independent_noise_error(plan.sample_size * (1 - dropout), plan.steps)

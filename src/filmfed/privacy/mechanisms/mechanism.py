@@ -92,7 +92,7 @@ class Mechanism(abc.ABC):
     def event(self, sampler: Sampler, noise_multiplier: float, steps: int) -> "DpEvent":
         """Returns what the first `steps` releases cost, as an event of `dp_accounting`.
 
-        `sampler` is the result of the method of that name.
+        `sampler` is the mechanism's own, for the run's population and sample size.
         """
 
     def sampler(self, population: int, size: float) -> Sampler:
@@ -137,7 +137,10 @@ class Mechanism(abc.ABC):
         return False
 
     def bytes_up(self, size: int, plain_bytes: int) -> int:
-        """Returns the bytes of a message of `size` numbers, or `plain_bytes` without privacy."""
+        """Returns the bytes of one client's message of `size` numbers.
+
+        `plain_bytes` is what it would take without privacy.
+        """
         return plain_bytes
 
     def state_bytes(self, size: int, steps: int) -> int:
