@@ -34,7 +34,7 @@ def test_each_record_is_included_at_the_accounted_rate(kind, size_variance):
 @pytest.mark.parametrize(
     ("population", "size", "steps"), [(10, 3, 23), (12, 4, 16), (7, 7, 5), (50, 2, 20)]
 )
-def test_turns_keep_their_limits_and_cost_no_more_than_tf_privacys_worst_case(
+def test_a_cycle_keeps_its_limits_and_costs_no_more_than_tf_privacys_worst_case(
     population, size, steps
 ):
     from filmfed.bundled import import_tf_privacy
@@ -48,7 +48,7 @@ def test_turns_keep_their_limits_and_cost_no_more_than_tf_privacys_worst_case(
     taken = draws(sampler, steps)
     assert taken.max() == 1
     assert taken.sum(0).max() == sampler.max_participation(steps)
-    assert all((np.diff(np.flatnonzero(turns)) > sampler.min_separation).all() for turns in taken.T)
+    assert all((np.diff(np.flatnonzero(own)) > sampler.min_separation).all() for own in taken.T)
 
     nodes = [
         taken[end - width : end].sum(0)
