@@ -18,7 +18,7 @@ class Adaptation(abc.ABC):
     """Chooses the weights that are trained below the head, and may add some.
 
     Attributes:
-      name: As messages and run folders call it.
+      name: Its name in messages and run folders.
       adapts_backbone: False if it trains nothing, so that features can be cached.
       shares_backbone: Whether clients can share a batch, each image with its own values of the
         trained weights. That suits added weights, norms and biases. If False, clients are trained
@@ -38,7 +38,7 @@ class Adaptation(abc.ABC):
     def initial(
         self, sites: Mapping[str, Site], frozen: Mapping[str, np.ndarray], seed: int
     ) -> Weights:
-        """The starting values of what is trained, as float32 arrays.
+        """Returns the starting values of the weights to train, as float32 arrays.
 
         Args:
           sites: The backbone's layers, by name.
@@ -53,27 +53,27 @@ class Adaptation(abc.ABC):
     def constants(
         self, sites: Mapping[str, Site], frozen: Mapping[str, np.ndarray], seed: int
     ) -> Weights:
-        """Like `initial`, for added weights that are never trained or sent."""
+        """Returns added weights that are never trained or sent. Its arguments are `initial`'s."""
         return {}
 
     def apply(
         self, site: Site, x: tf.Tensor, frozen_output: tf.Tensor, own: Mapping[str, tf.Tensor]
     ) -> tf.Tensor:
-        """The output of a layer that has added weights. It must treat each image alone.
+        """Returns the output of a layer that has added weights. It must treat each image alone.
 
         Args:
           site: The layer.
           x: Its input, [images, ..., channels].
-          frozen_output: What it makes of that without the added weights.
+          frozen_output: Its output without the added weights.
           own: The added weights, each with a leading axis of one value for each image, or of one
             for all of them.
         """
         raise NotImplementedError(f"{type(self).__name__} adds weights, but has no `apply`.")
 
     def merge(self, site: Site, kernel: np.ndarray, own: Weights) -> np.ndarray | None:
-        """A kernel that does alone what `apply` does, for exports, or None if there is none.
+        """Returns a kernel that does by itself what `apply` does, or None if there is none.
 
-        Here `own` has no leading axis.
+        Exports use it in place of the site's frozen `kernel`. Here `own` has no leading axis.
         """
         return None
 
@@ -83,9 +83,9 @@ class Adapters:
     """An adaptation with the values of the weights that it has added, as a backbone calls it.
 
     Attributes:
-      adaptation: Its `apply` does the work.
+      adaptation: The adaptation whose `apply` is called.
       sites: The backbone's layers, by name.
-      weights: By site and then by word, each with a leading axis.
+      weights: The added weights, by site and then by name, each with a leading axis.
     """
 
     adaptation: Adaptation
@@ -96,7 +96,7 @@ class Adapters:
         return name in self.weights
 
     def __call__(self, name: str, x: tf.Tensor, frozen_output: tf.Tensor) -> tf.Tensor:
-        """The output of the layer `name`."""
+        """Returns the output of the layer `name`, given its input and its frozen output."""
         if name not in self.weights:
             return frozen_output
         from filmfed.backend import tf

@@ -17,12 +17,12 @@ _FEWEST_IMAGES = 4
 
 
 class GroupedExamples(NamedTuple):
-    """A group is a client or a model.
+    """The examples of several groups. A group is a client, or a model in DP-SGD.
 
     Attributes:
-      positions: Of the examples in their split, group after group.
-      keys: For the augmentation of each example.
-      counts: The examples of each group. Any may be zero.
+      positions: The examples' positions in their split, group after group.
+      keys: The key from which each example's augmentation is drawn.
+      counts: The number of examples in each group. Any may be zero.
     """
 
     positions: np.ndarray
@@ -30,7 +30,7 @@ class GroupedExamples(NamedTuple):
     counts: np.ndarray
 
     def in_parts(self, parts: int) -> list["GroupedExamples"]:
-        """Each part has an equal share of every group's examples."""
+        """Returns that many parts, each with a near-equal share of every group's examples."""
         if parts == 1:
             return [self]
         groups = np.split(np.arange(len(self.positions)), np.cumsum(self.counts)[:-1])
@@ -41,7 +41,7 @@ class GroupedExamples(NamedTuple):
         return found
 
     def read(self, inputs: Inputs, placement: Placement, slots: int | None = None) -> Batch:
-        """With `slots`, it is padded to that many examples a group."""
+        """Returns the examples as a batch, which `slots` pads to that many for each group."""
         positions, keys = self.positions, self.keys
         if slots:
             positions, keys = (np.resize(x, len(self.counts) * slots) for x in (positions, keys))
@@ -50,7 +50,7 @@ class GroupedExamples(NamedTuple):
 
 
 def training_batch(classifier: Classifier, placement: Placement, size: int | None) -> PhysicalBatch:
-    """The most examples in a pass that takes gradients, unless the user chose `size`."""
+    """Returns the physical batch for passes that take gradients: `size`, or else a default."""
     batch = physical_batch(classifier, placement, size)
     if classifier.extractor and not size and not placement.xla:
         # A wider network keeps more for its backward pass.

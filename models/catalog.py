@@ -16,14 +16,14 @@ from filmfed.settings import Settings, setting
 
 @dataclasses.dataclass(frozen=True)
 class BackboneEntry:
-    """A row of the table.
+    """A row of the table of backbones: where an architecture and its weights are found.
 
     Attributes:
       architecture: "module:function". The function takes `(layers, images, options)`, with images
         from 0 to 1, and returns features.
       repository: Where its `model.safetensors` is on Hugging Face, if it has pretrained weights.
       image_size: The side of its input, unless the user gives another.
-      has_options: Whether it heeds --width, --feature_block and --feature_grid.
+      has_options: Whether it uses --width, --feature_block and --feature_grid.
       has_weights: False for a fixed transform.
     """
 
@@ -91,18 +91,18 @@ _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 def is_repository(model_type: str) -> bool:
-    """Whether it names a checkpoint on Hugging Face, and not a row of the table."""
+    """Returns whether it names a checkpoint on Hugging Face, and not a row of the table."""
     return model_type not in BACKBONES and bool(_REPOSITORY.fullmatch(model_type))
 
 
 def is_built_in(model_type: str) -> bool:
-    """Whether its architecture is filmfed's own code, and not a user's or a SavedModel."""
+    """Returns whether its architecture is filmfed's own code, not a user's or a SavedModel."""
     entry = BACKBONES.get(model_type)
     return entry.architecture.startswith("filmfed.") if entry else is_repository(model_type)
 
 
 def register_backbone(name: str, entry: BackboneEntry) -> None:
-    """Makes `model_type=name` available in this process."""
+    """Adds a row to the table, so that `model_type=name` selects it in this process."""
     if name == HUB or BACKBONES.setdefault(name, entry) != entry:
         raise InputError(f"There is already a backbone named {name}.")
 
@@ -196,7 +196,7 @@ class AdaptationSettings(Settings):
 
 
 def as_adaptation(adaptation: Adaptation | str) -> Adaptation:
-    """A name stands for its row of the table, with the default settings."""
+    """Returns the adaptation itself, or for a name the built-in one with its default settings."""
     if isinstance(adaptation, str):
         return AdaptationSettings(adaptation=adaptation).chosen_adaptation()
     return adaptation

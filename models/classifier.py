@@ -32,13 +32,13 @@ from filmfed.models.weights import Weights, WeightSpec
 
 @dataclasses.dataclass(frozen=True)
 class Normalization:
-    """What happens to features before the head. Nothing in it is trained by gradients.
+    """How features are normalized before the head. Nothing in it is trained by gradients.
 
     Attributes:
-      kind: For each example alone: "none", "l2" (to norm 1) or "group".
-      groups: Of channels, for "group".
-      offset: Subtracted next, by channel. It must be public, or paid for.
-      scale: Multiplies last, by channel. It too must be public, or paid for.
+      kind: How each example is normalized by itself: "none", "l2" (to norm 1) or "group".
+      groups: The number of groups of channels, for "group".
+      offset: Is subtracted next, by channel. It must be public, or be covered by ε.
+      scale: Multiplies last, by channel. It too must be public, or be covered by ε.
     """
 
     kind: str = "none"
@@ -65,18 +65,18 @@ class Classifier:
     """The function from weights and inputs to logits. It holds no trainable state.
 
     Attributes:
-      extractor: None when the inputs are features already.
+      extractor: The backbone, or None when the inputs are features already.
       adaptation: What of the extractor is trained: an `Adaptation`, or the name of one.
-      seed: For the weights that the adaptation adds.
+      seed: The public seed of the weights that the adaptation adds.
       constants: Stored values in place of the adaptation's own constants.
-      feature_shape: Of one example.
-      num_classes: Outputs.
-      multi_label: Sigmoid outputs in place of a softmax.
-      normalization: Of the features.
+      feature_shape: The shape of one example's features.
+      num_classes: The number of logits.
+      multi_label: Whether the outputs are sigmoids, in place of a softmax.
+      normalization: How features are normalized before the head.
       cnn: Whether a small convolutional network comes before the dense layers.
-      hidden_units: Of a tanh layer before the output, or 0 for none.
+      hidden_units: The width of a tanh layer before the output, or 0 for none.
       has_head: False if the extractor gives the logits itself.
-      own_loss: In place of the cross-entropy.
+      own_loss: The user's loss, in place of the cross-entropy.
     """
 
     extractor: Extractor | None
@@ -103,7 +103,8 @@ class Classifier:
     @functools.cached_property
     def adapted(self) -> AdaptedWeights:
         """The weights that the adaptation trains and adds."""
-        adaptation, extractor = as_adaptation(self.adaptation), self.extractor
+        adaptation = as_adaptation(self.adaptation)
+        extractor = self.extractor
         if not extractor:
             return AdaptedWeights(adaptation, {}, {}, {})
         adapted = AdaptedWeights.of(adaptation, extractor.sites, extractor.frozen, self.seed)
@@ -149,12 +150,16 @@ class Classifier:
         return ["hidden", "head"] if self.hidden_units else ["head"]
 
     def initial_weights(self, seed: int = 0) -> Weights:
-        """The pretrained values of what is adapted, and a head of zeros."""
+        """Returns the starting values of the trained weights, sorted by name.
+
+        The output layer starts at zero, and any other layers of the head are drawn from `seed`.
+        """
         weights = {name: value.copy() for name, value in self.adapted.initial.items()}
         weights |= self._cnn.random_weights(seed)
         (width,) = self._cnn.output_shape
         if self.hidden_units:
-            spec, width = WeightSpec((width, self.hidden_units)), self.hidden_units
+            spec = WeightSpec((width, self.hidden_units))
+            width = self.hidden_units
             weights["hidden.weight"] = spec.initial(generator(seed, "hidden"))
             weights["hidden.bias"] = np.zeros(width, np.float32)
         if self.has_head:
@@ -163,7 +168,7 @@ class Classifier:
         return dict(sorted(weights.items()))
 
     def batch_spec(self) -> Batch:
-        """The types and shapes of a batch whose inputs the host has prepared."""
+        """Returns the types and shapes of a batch whose inputs the host has prepared."""
         inputs = tf.TensorSpec([None, *self.feature_shape], tf.float32)
         if self.extractor:
             size = self.extractor.image_size
@@ -176,7 +181,7 @@ class Classifier:
         )
 
     def logits(self, weights: Mapping[str, tf.Tensor], inputs: Any) -> tf.Tensor:
-        """[examples, classes], of one model, whose weights have no group axis."""
+        """Returns the logits [examples, classes] of one model, whose weights have no group axis."""
         x = y = self._vectors(self._below_dense(weights), inputs)
         for layer in self._dense_layers:
             y = tf.matmul(x, weights[f"{layer}.weight"]) + weights[f"{layer}.bias"]
@@ -184,10 +189,10 @@ class Classifier:
         return y
 
     def gradients(self, weights: Mapping[str, tf.Tensor], batch: Batch) -> Gradients:
-        """The loss and the gradient of each example in a batch, by group.
+        """Returns the loss and the gradient of each example in a batch, by group.
 
         Args:
-          weights: With a leading axis: one entry a group, or one that all groups share.
+          weights: Each has a leading axis, with one entry for each group or one that all share.
           batch: The groups' examples.
         """
         adapted = self._below_dense(weights)
@@ -218,10 +223,10 @@ class Classifier:
         return Gradients(loss, errors, inputs)
 
     def loss(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        """Of each example: the user's loss, or else the cross-entropy.
+        """Returns each example's loss: the user's own, or else the cross-entropy.
 
-        For several labels, the cross-entropy is the mean over them. There may be several axes of
-        examples.
+        `logits` is [..., classes], and the result [...]. `labels` is [...], or for multi-label data
+        [..., classes], where the cross-entropy is the mean over the classes.
         """
         if self.own_loss:
             rows = tf.reshape(labels, [-1, self.num_classes] if self.multi_label else [-1])
@@ -241,7 +246,10 @@ class Classifier:
         return tf.where(filled, self.loss(labels, tf.where(filled[..., None], logits, 0.0)), 0.0)
 
     def features(self, adapted: Tensors, inputs: Any) -> tf.Tensor:
-        """Normalised. The inputs are features, images at the model's size, or what a feed gives."""
+        """Returns normalized features [examples, *feature_shape], under the trained weights given.
+
+        `inputs` are features, images at the model's size, or what a feed gives.
+        """
         if self.extractor:
             images = shown(inputs, self.extractor.image_size)
             inputs = self.extractor.features(images, *self.adapted.split(adapted))

@@ -18,11 +18,11 @@ class Extractor(abc.ABC):
     adapted also has `sites` and `frozen`.
 
     Attributes:
-      model_type: As run folders and reports call it.
+      model_type: Its name in run folders and reports.
       chooses_weights: Whether its sites hold just what is to be trained, so that it takes no
         adaptation.
       image_size: The side of its square input.
-      feature_shape: Of one image's features.
+      feature_shape: The shape of one image's features.
     """
 
     model_type = "own"
@@ -33,11 +33,11 @@ class Extractor(abc.ABC):
     @property
     @abc.abstractmethod
     def fingerprint(self) -> str:
-        """Changes whenever the features would. It names their cache."""
+        """A string that changes whenever the features would. It names their cache."""
 
     @property
     def weights_fingerprint(self) -> str | None:
-        """Of the frozen weights wherever their files lie, or None if they cannot be seen."""
+        """A digest of the frozen weights' values, or None if they cannot be read."""
         return None
 
     @property
@@ -57,7 +57,9 @@ class Extractor(abc.ABC):
         adapted: Mapping[str, tf.Tensor],
         adapters: Adapters | None = None,
     ) -> tf.Tensor:
-        """float32 [images, *feature_shape]. It must treat each image alone, and keep no state.
+        """Returns float32 [images, *feature_shape].
+
+        It must treat each image alone, and keep no state.
 
         Args:
           images: [images, image_size, image_size, 3], with pixels from 0 to 255.
@@ -66,13 +68,13 @@ class Extractor(abc.ABC):
         """
 
     def for_export(self, adapted: Weights, adapters: Adapters) -> Callable[[tf.Tensor], tf.Tensor]:
-        """`features` with one model's weights built in, in operations that any runtime has."""
+        """Returns `features` as a function of images alone, in operations that any runtime has."""
         return functools.partial(self.features, adapted=adapted, adapters=adapters)
 
     def replica(self) -> "Extractor":
-        """The same extractor, with its weights on the current device."""
+        """Returns the same extractor, with its weights on the current device."""
         return self
 
     def trackables(self) -> list[object]:
-        """The variables and modules that `features` reads, which a SavedModel must hold."""
+        """Returns the variables and modules that `features` reads, which a SavedModel must hold."""
         return []

@@ -21,7 +21,7 @@ from filmfed.models.extractor import Extractor
 
 
 def feature_cache(extractor: Extractor, images: Images, view: int | None = None) -> RowCache:
-    """The cache of plain images, or of one numbered augmentation of each."""
+    """Returns the cache of the images' features: plain, or under the augmentation `view`."""
     key = digest(extractor.fingerprint, images.cache_key, None if view is None else f"view {view}")
     name = f"{key}-tf32" if products_are_rounded() else key
     name += "-deterministic" if is_deterministic() else ""
@@ -32,8 +32,8 @@ def _features(extractor: Extractor, images: Any) -> Any:
     return extractor.features(shown(images, extractor.image_size), {})
 
 
-def _screened(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a pass's features with zeros for any image's that are not finite, and which were.
+def _zeroed_unless_finite(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the features, zeroed for any image with a non-finite one, and which were kept.
 
     One odd image must not end a run, but a feature that no image has is the backbone's fault.
     """
@@ -43,12 +43,12 @@ def _screened(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             "The backbone gives NaN or infinite features. Check its weights, and try again "
             "without --mixed_precision or with --compile=never."
         )
-    is_sound = is_finite.all(tuple(range(1, features.ndim)), keepdims=True)
-    return np.where(is_sound, features, 0), is_sound.ravel()
+    is_usable = is_finite.all(tuple(range(1, features.ndim)), keepdims=True)
+    return np.where(is_usable, features, 0), is_usable.ravel()
 
 
 class CacheFiller:
-    """Runs an extractor over whatever a cache lacks."""
+    """Runs an extractor over the images that its cache lacks, `batch_size` at a time."""
 
     def __init__(self, extractor: Extractor, placement: Placement, batch_size: int | None) -> None:
         self._extractor, self._placement = extractor, placement
@@ -61,7 +61,7 @@ class CacheFiller:
         self._pool = ReplicaPool(placement, build)
 
     def inputs(self, split: Split, images: Images, views: int) -> CachedInputs:
-        """With no views, the plain images."""
+        """Returns a split's cached features, of `views` augmentations or with 0 of plain images."""
         numbers: list[int | None] = list(range(views)) or [None]
         caches = [feature_cache(self._extractor, images, view) for view in numbers]
         for view, cache in zip(numbers, caches, strict=True):
@@ -77,7 +77,7 @@ class CacheFiller:
         lacking = dataclasses.replace(split, rows=rows)
         inputs = ImageInputs(lacking, images, self._extractor.image_size, augment=view is not None)
         feed = feed_of(inputs, self._placement, read_once=True)
-        unsound: list[int] = []
+        zeroed: list[int] = []
 
         def fill(extract: FlatFunction, chunk: np.ndarray) -> int:
             # One shape for every pass, so that rounding does not depend on what was missing.
@@ -86,16 +86,14 @@ class CacheFiller:
                 pixels = feed.read(np.resize(chunk, size), keys)
             else:  # The host would decode each repeat again.
                 pixels = feed.read(chunk, keys)[np.arange(size) % len(chunk)]
-            features, is_sound = _screened(extract(pixels).numpy())
+            features, is_usable = _zeroed_unless_finite(extract(pixels).numpy())
             cache.write(rows[chunk], features[: len(chunk)])
-            unsound.extend(chunk[~is_sound[: len(chunk)]])
+            zeroed.extend(chunk[~is_usable[: len(chunk)]])
             return len(chunk)
 
         chunks = np.split(np.arange(len(rows)), range(size, len(rows), size))
         with progress_bar("Caching features", len(rows), "image", leave=False) as bar:
             for count in self._pool.map(fill, chunks):
                 bar.update(count)
-        if unsound:
-            log.warning(
-                "%d images have NaN or infinite features. They count as zero.", len(unsound)
-            )
+        if zeroed:
+            log.warning("%d images have NaN or infinite features. They count as zero.", len(zeroed))

@@ -30,7 +30,10 @@ class Batch(NamedTuple):
     def of(
         cls, inputs: Any, labels: np.ndarray, counts: np.ndarray, slots: int | None = None
     ) -> "Batch":
-        """The first `counts[0]` examples are group 0's, and so on. Counts may be zero."""
+        """Returns a batch whose first `counts[0]` examples are group 0's, and so on.
+
+        Counts may be zero. Each group gets `slots` slots, by default as many as the largest needs.
+        """
         places = np.arange(slots or max(1, int(counts.max())))
         starts = np.cumsum(counts) - counts
         layout = np.where(places < counts[:, None], starts[:, None] + places, -1)
@@ -40,19 +43,21 @@ class Batch(NamedTuple):
 
     @classmethod
     def packed(cls, inputs: Any, labels: tf.Tensor, counts: tf.Tensor, slots: int) -> "Batch":
-        """`of`, inside a step, for groups of up to `slots` examples."""
-        size, stops = labels.shape[0], tf.cumsum(counts)[:, None]
+        """Returns what `of` does, inside a compiled step, for groups of up to `slots` examples."""
+        size = labels.shape[0]
+        stops = tf.cumsum(counts)[:, None]
         places = tf.range(min(slots, size))
         layout = tf.where(places < counts[:, None], stops - counts[:, None] + places, -1)
         owners = tf.reduce_sum(tf.cast(tf.range(size) >= stops, tf.int32), 0)
         return cls(inputs, tf.cast(labels, tf.int32), owners % counts.shape[0], layout)
 
     def by_group(self, values: tf.Tensor) -> tf.Tensor:
-        """[examples, ...] to [groups, slots, ...]. Empty slots are zero, whatever the values."""
+        """Returns values [examples, ...] as [groups, slots, ...], with zeros in empty slots."""
         margins = [[1, 0]] + [[0, 0]] * (values.shape.rank - 1)
         return tf.gather(tf.pad(values, margins), self.layout + 1)
 
     def filled(self) -> tf.Tensor:
+        """Returns float32 [groups, slots]: 1 where a slot holds an example, and 0 elsewhere."""
         return tf.cast(self.layout >= 0, tf.float32)
 
 
@@ -60,7 +65,7 @@ class Gradients(NamedTuple):
     """The gradient of each example's loss, without the outer products of dense layers.
 
     Attributes:
-      loss: [groups, slots].
+      loss: Each example's loss, [groups, slots].
       errors: By weight, [groups, slots, ...]. For most weights this is the gradient itself. Under
         All, the backbone's gradients come summed in a single slot.
       inputs: By dense kernel, [groups, slots, width]. An example's gradient is the outer product
@@ -72,7 +77,7 @@ class Gradients(NamedTuple):
     inputs: Tensors
 
     def summed(self) -> Tensors:
-        """Each group's gradient, [groups, ...]."""
+        """Returns the sum of each group's gradients, [groups, ...] for each weight."""
         return {name: self._summed(name) for name in self.errors}
 
     def _summed(self, name: str) -> tf.Tensor:
@@ -82,7 +87,7 @@ class Gradients(NamedTuple):
         return tf.squeeze(errors, 1) if errors.shape[1] == 1 else tf.reduce_sum(errors, 1)
 
     def example_norms(self) -> Tensors:
-        """The norm of each example's gradient of each weight, [groups, slots]."""
+        """Returns the L2 norm of each example's gradient, [groups, slots] for each weight."""
         norms = {name: _norms(errors, 2) for name, errors in self.errors.items()}
         for name, inputs in self.inputs.items():
             # Errors whose squares underflow still count beside huge inputs.
@@ -90,7 +95,10 @@ class Gradients(NamedTuple):
         return norms
 
     def group_norms(self) -> Tensors:
-        """The norms of `summed()`, [groups], from Gram matrices where that saves building it."""
+        """Returns the L2 norms of `summed()`, [groups] for each weight.
+
+        A dense kernel's comes from Gram matrices, so that its gradient need not be built.
+        """
         norms = {}
         for name, errors in self.errors.items():
             if name in self.inputs:
@@ -102,7 +110,7 @@ class Gradients(NamedTuple):
         return norms
 
     def scaled(self, factors: Tensors) -> "Gradients":
-        """Multiplies each weight's gradients by factors of shape [groups] or [groups, slots]."""
+        """Returns each weight's gradients times its factors, [groups] or [groups, slots]."""
         errors = {
             name: value * leading(factors[name], value) for name, value in self.errors.items()
         }
@@ -110,7 +118,7 @@ class Gradients(NamedTuple):
 
     @staticmethod
     def joined(parts: Sequence["Gradients"]) -> "Gradients":
-        """The same groups, over the examples of all parts. Only their sums stay meaningful."""
+        """Returns the same groups over the examples of all parts. Only group sums stay valid."""
         if len(parts) == 1:
             return parts[0]
         errors = {
@@ -124,7 +132,7 @@ class Gradients(NamedTuple):
 
 
 def leading(values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-    """Appends axes, so that `values` broadcasts against the leading axes of `like`."""
+    """Returns `values` with axes appended, to broadcast against the leading axes of `like`."""
     if values.shape.is_fully_defined():
         return tf.reshape(values, [*values.shape, *[1] * (like.shape.rank - values.shape.rank)])
     ones = tf.ones([like.shape.rank - values.shape.rank], tf.int32)

@@ -15,7 +15,10 @@ _EXAMPLES = 260  # Enough to show a loss that keeps only a batch's hardest examp
 
 
 def each_alone(loss: Loss, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """`loss` on batches of one, so that no example can reach another's loss or gradient."""
+    """Returns the loss of each example, [examples], for logits [examples, classes].
+
+    It calls `loss` on batches of one, so that no example can affect another's loss or gradient.
+    """
 
     def alone(example: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         value, gradient = _with_gradient(loss, example[0][None], example[1][None])

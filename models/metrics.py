@@ -13,7 +13,7 @@ _MOST_CLASSES_IN_A_MATRIX = 200
 
 
 class Predictions(NamedTuple):
-    """All that the scores of one label an example need. Each is [examples]."""
+    """What single-label metrics need to know of each example. Every field is [examples]."""
 
     labels: np.ndarray
     predicted: np.ndarray
@@ -22,14 +22,19 @@ class Predictions(NamedTuple):
 
     @classmethod
     def of(cls, logits: np.ndarray, labels: np.ndarray) -> Self:
-        log_chances = special.log_softmax(logits, axis=1)
-        losses = -log_chances[np.arange(len(labels)), labels]
-        return cls(labels, logits.argmax(1), np.exp(log_chances.max(1)), losses)
+        """Returns the predictions of logits [examples, classes], with labels [examples]."""
+        log_probabilities = special.log_softmax(logits, axis=1)
+        losses = -log_probabilities[np.arange(len(labels)), labels]
+        return cls(labels, logits.argmax(1), np.exp(log_probabilities.max(1)), losses)
 
     def scores(self, classes: int) -> dict[str, Any]:
-        """Row i of the confusion matrix counts what the examples of class i were taken for."""
+        """Returns the accuracies, loss, calibration error and, for few classes, confusion matrix.
+
+        Row i of that matrix counts the predictions for the examples of class i.
+        """
         is_right = self.predicted == self.labels
-        counts, hits = (np.bincount(self.labels, x, classes) for x in (None, is_right))
+        counts = np.bincount(self.labels, minlength=classes)
+        hits = np.bincount(self.labels, is_right, minlength=classes)
         scores = {
             "accuracy": float(is_right.mean()),
             "loss": float(self.losses.mean(dtype=np.float64)),
@@ -47,7 +52,10 @@ class Predictions(NamedTuple):
 
 
 def score(logits: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-    """Of logits [examples, classes], against labels [examples] or [examples, classes]."""
+    """Returns metrics by name, for logits [examples, classes].
+
+    `labels` is [examples], or [examples, classes] for multi-label data.
+    """
     if labels.ndim == 2:
         return _multi_label(logits, labels.astype(bool))
     return Predictions.of(logits, labels).scores(logits.shape[1])
@@ -71,7 +79,10 @@ def record_scores(
 
 
 def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
-    """The mean gap between confidence and accuracy, over 15 equal bins (Guo et al., 2017)."""
+    """Returns the expected calibration error over 15 equal bins (Guo et al., 2017).
+
+    The arguments give each prediction's confidence, and whether it is right.
+    """
     if not np.isfinite(confidence).all():
         return math.nan
     bins = np.ceil(confidence * _CALIBRATION_BINS).astype(np.int8).clip(1, _CALIBRATION_BINS)
@@ -79,19 +90,20 @@ def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
 
 
 def headline(scores: dict[str, Any]) -> tuple[str, float]:
-    """The one figure by which runs are compared."""
+    """Returns the name and the value of the metric by which runs are compared."""
     name = next(name for name in ("accuracy", "macro_ap", "f1") if name in scores)
     return name, scores[name]
 
 
 def _multi_label(logits: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-    """FLAIR's eight metrics: threshold 0.5, and 0/0 = 0. Macro is by class, micro pooled."""
+    """Returns FLAIR's metrics: threshold 0.5, and 0/0 = 0. Macro is by class, micro pooled."""
     predicted = logits > 0
-    hits, claims, truths = (predicted & labels).sum(0), predicted.sum(0), labels.sum(0)
+    true_positives = (predicted & labels).sum(0)
+    denominators = (predicted.sum(0), labels.sum(0))  # For precision, and for recall.
     per_class_ap = [average_precision(*column) for column in zip(logits.T, labels.T, strict=True)]
     pairs = {
-        "macro": (_ratio(hits, claims).mean(), _ratio(hits, truths).mean()),
-        "micro": (_ratio(hits.sum(), claims.sum()), _ratio(hits.sum(), truths.sum())),
+        "macro": [_ratio(true_positives, counts).mean() for counts in denominators],
+        "micro": [_ratio(true_positives.sum(), counts.sum()) for counts in denominators],
     }
     scores: dict[str, Any] = {}
     for kind, (precision, recall) in pairs.items():
@@ -110,13 +122,16 @@ def _multi_label(logits: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
 
 
 def average_precision(scores: np.ndarray, labels: np.ndarray) -> float:
-    """Exact. scikit-learn's needs several gigabytes for FLAIR's 72 million fine scores."""
+    """Returns the exact average precision of scores [n] against boolean labels [n].
+
+    scikit-learn's would need several gigabytes for the 72 million scores of FLAIR's fine labels.
+    """
     positives = np.sort(scores[labels])
     if not len(positives):
         return 0.0
-    hits = len(positives) - np.searchsorted(positives, positives)
-    claims = len(scores) - np.searchsorted(np.sort(scores), positives)
-    return float(np.mean(hits / claims))
+    true_positives = len(positives) - np.searchsorted(positives, positives)
+    predicted_positives = len(scores) - np.searchsorted(np.sort(scores), positives)
+    return float(np.mean(true_positives / predicted_positives))
 
 
 def _ratio(numerator: Any, denominator: Any) -> np.ndarray:

@@ -51,5 +51,5 @@ class ModelParts:
         return any(part is not None for part in (self.model, self.backbone, self.adaptation))
 
     def named(self) -> dict[str, object]:
-        """The parts that are set, by name, for a run's identity."""
+        """Returns the parts that are set, by name, for a run's identity."""
         return {name: part for name, part in vars(self).items() if part is not None}

@@ -22,7 +22,7 @@ _Kept = TypeVar("_Kept")
 def replica_pool(
     classifier: Classifier, placement: Placement, build: Callable[[Classifier], _Replica]
 ) -> ReplicaPool[_Replica]:
-    """Builds something from the classifier on each device."""
+    """Returns a pool of what `build` makes of each device's copy of the classifier."""
 
     def on_device(index: int) -> _Replica:
         if index and classifier.extractor:
@@ -33,6 +33,7 @@ def replica_pool(
 
 
 def physical_batch(classifier: Classifier, placement: Placement, size: int | None) -> PhysicalBatch:
+    """Returns the physical batch for forward passes: `size`, or else the device's default."""
     if size:
         return PhysicalBatch(size)
     if classifier.extractor:
@@ -43,10 +44,13 @@ def physical_batch(classifier: Classifier, placement: Placement, size: int | Non
 
 
 class Predictor:
+    """Runs a classifier over a split on all devices, `batch_size` examples at a time."""
+
     def __init__(
         self, classifier: Classifier, placement: Placement, batch_size: int | None = None
     ) -> None:
-        self._placement, self._classes = placement, classifier.num_classes
+        self._placement = placement
+        self._classes = classifier.num_classes
         self._batch = physical_batch(classifier, placement, batch_size)
         weights = {name: tf.TensorSpec(w.shape) for name, w in classifier.initial_weights().items()}
         signature = [weights, classifier.batch_spec().inputs]
@@ -59,12 +63,12 @@ class Predictor:
     def logits(
         self, weights: Mapping[str, Any], inputs: Inputs, positions: np.ndarray | None = None
     ) -> np.ndarray:
-        """[positions, classes]. By default, of the whole split."""
+        """Returns the logits [positions, classes], by default of the whole split."""
         positions = np.arange(len(inputs)) if positions is None else positions
         return np.concatenate(self._by_chunk(weights, inputs, positions, lambda logits, _: logits))
 
     def evaluate(self, weights: Mapping[str, Any], inputs: Inputs | None) -> dict[str, Any] | None:
-        """None where there is no such split."""
+        """Returns the metrics of these weights on a split, or None if it is absent or empty."""
         if not inputs:
             return None
         labels = inputs.split.labels
@@ -83,11 +87,12 @@ class Predictor:
         wanted: np.ndarray,
         keep: Callable[[np.ndarray, np.ndarray], _Kept],
     ) -> list[_Kept]:
-        """What `keep` makes of each chunk's logits and positions."""
+        """Returns what `keep` makes of each chunk's logits and positions."""
         tensors = {name: tf.identity(value) for name, value in weights.items()}
 
         def attempt(size: int) -> list[_Kept]:
-            size = min(size, 1 << (len(wanted) - 1).bit_length()) if self._placement.xla else size
+            if self._placement.xla:  # A small split is padded only to the next power of two.
+                size = min(size, 1 << (len(wanted) - 1).bit_length())
 
             def predict(logits: FlatFunction, positions: np.ndarray) -> _Kept:
                 padded = np.resize(positions, size) if self._placement.xla else positions

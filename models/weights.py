@@ -29,6 +29,7 @@ class WeightSpec:
     role: str = "weight"
 
     def initial(self, rng: np.random.Generator) -> np.ndarray:
+        """Returns a new weight: `fill` everywhere, or Gaussian with a variance of 1 / fan-in."""
         if self.fill is not None:
             return np.full(self.shape, self.fill, np.float32)
         fan_in = np.prod(self.shape[:-1])
@@ -44,7 +45,7 @@ class Site:
       kind: "dense", "conv", "depthwise", "norm", or "other" for weights outside any such layer.
       weights: Its frozen weights, by their whole names.
       kernel_shape: [in, out] or [height, width, in, out], if it has a kernel.
-      stride: Of a convolution.
+      stride: The stride, if it is a convolution.
       lora: Whether the architecture marks it for LoRA.
       to_kernel: Computes the kernel from the stored weight, where the two differ.
     """
@@ -58,7 +59,7 @@ class Site:
     to_kernel: Callable[[tf.Tensor], tf.Tensor] | None = None
 
     def kernel(self, frozen: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The kernel that the layer applies, of `kernel_shape`."""
+        """Returns the frozen kernel that the layer applies, of `kernel_shape`."""
         weight = frozen[f"{self.name}.weight"]
         if not self.to_kernel:
             return weight
@@ -89,15 +90,17 @@ class WeightStore(Mapping[str, np.ndarray]):
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A digest of the weights' names and values."""
         return digest(*(digest(name, self[name]) for name in sorted(self.tensors)))
 
     def tensor(self, name: str, dtype: tf.DType) -> tf.Tensor:
+        """Returns a weight as a tensor of this type."""
         if dtype == tf.float32 and tf.compat.v1.executing_eagerly_outside_functions():
             return self.tensors[name]
         return self.derived(name, lambda: self[name], dtype)
 
     def derived(self, key: Hashable, make: Callable[[], np.ndarray], dtype: tf.DType) -> tf.Tensor:
-        """The constant `make()`, computed on the first request for `key`."""
+        """Returns the constant `make()` as a tensor, computed on the first request for `key`."""
         if not tf.compat.v1.executing_eagerly_outside_functions():
             # TFF serialises whole graphs, which therefore cannot refer to tensors outside them.
             return tf.cast(tf.constant(make(), tf.float32), dtype)

@@ -9,9 +9,7 @@ import numpy as np
 from filmfed.backend import tf
 from filmfed.errors import InputError
 from filmfed.models.gradients import Tensors
-
-# isort: split
-from tensorflow.python.framework import op_def_registry
+from filmfed.models.purity import is_stateful, nodes_of
 
 Loss = Callable[..., tf.Tensor]
 
@@ -30,22 +28,13 @@ _DRAWS = {
     "SampleDistortedBoundingBoxV2",
     "TruncatedNormal",
 }
-_READS = {
-    "LookupTableFindV2",
-    "LookupTableSizeV2",
-    "ReadVariableOp",
-    "ResourceGather",
-    "ResourceGatherNd",
-    "VarIsInitializedOp",
-    "VariableShape",
-}
-_CONTROL = {"Assert", "Case", "CheckNumerics", "If", "StatefulPartitionedCall"}
-_HARMLESS = _LOOPS | _DRAWS | _READS | _CONTROL  # Of the operations that TensorFlow calls stateful.
+# Stateful operations that leave nothing of an example behind.
+_ALLOWED = _LOOPS | _DRAWS | {"LookupTableFindV2", "LookupTableSizeV2"}
 _SEED_NAMES = ("seed_generator_state", "StateVar")  # Keras 3's, and tf.random.Generator's.
 
 
 class ExampleGradients:
-    """Traces the loss on a batch of one, and refuses it if that leaves anything behind.
+    """Computes each example's gradient of a loss, which is refused if it has side effects.
 
     Random layers such as dropout must draw in secret, and apart for each example. With a known
     seed, one added example would shift the draws, and so the gradients, of all that follow it.
@@ -73,7 +62,7 @@ class ExampleGradients:
 
         for seeded in (False, True):
             self._gradient = trace(seeded)
-            nodes = _nodes(self._gradient)
+            nodes = nodes_of(self._gradient.graph.as_graph_def())
             if not _has_known_draws(nodes, secret_seed):
                 break
         else:
@@ -84,10 +73,11 @@ class ExampleGradients:
         used = self._gradient.variables
         self._seeds = [each for each in used if _is_seed(each)]
         _refuse_side_effects(nodes, {each.dtype for each in used if not _is_seed(each)})
-        # Side by side, examples would share one state of a seed, and few loops can be vectorized.
+        # Vectorized, examples would share one state of a seed, and few loops can be vectorized.
         self._is_serial = bool(self._seeds) or any(node.op in _LOOPS for node in nodes)
 
     def __call__(self, chunk: list[tf.Tensor]) -> Tensors:
+        """Returns the gradients [examples, ...] by variable, for arrays [examples, ...]."""
         if not self._is_serial:
             return tf.vectorized_map(self._gradient, chunk, warn=False)
         outputs = self._gradient.structured_outputs
@@ -96,7 +86,10 @@ class ExampleGradients:
 
     @contextlib.contextmanager
     def seeded_from(self, secret: np.random.Generator) -> Iterator[None]:
-        """Afterwards the seeds are as they were, since they would have counted the examples."""
+        """Draws the layers' seeds from `secret` for the duration of the context.
+
+        Afterwards they are restored, since they would have counted the examples.
+        """
         before = [seed.numpy() for seed in self._seeds]
         try:
             for seed in self._seeds:
@@ -118,12 +111,6 @@ def _has_known_draws(nodes: list[Any], secret_seed: int) -> bool:
     return any(pair != (0, 0) and pair[0] != secret_seed for pair in pairs)
 
 
-def _nodes(function: Any) -> list[Any]:
-    """With those of every function that it calls."""
-    graph = function.graph.as_graph_def()
-    return [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
-
-
 def _refuse_side_effects(nodes: list[Any], other_dtypes: set[tf.DType]) -> None:
     """`other_dtypes` are those of the variables that are not seeds."""
 
@@ -132,9 +119,7 @@ def _refuse_side_effects(nodes: list[Any], other_dtypes: set[tf.DType]) -> None:
             return tf.as_dtype(node.attr["dtype"].type) not in other_dtypes
         if node.op == "RngReadAndSkip":
             return tf.int64 not in other_dtypes
-        definition = op_def_registry.get(node.op)  # None for a call of an inner function.
-        is_stateful = "PyFunc" in node.op or (definition and definition.is_stateful)
-        return node.op in _HARMLESS or not is_stateful
+        return node.op in _ALLOWED or not is_stateful(node.op)
 
     if found := sorted({node.op for node in nodes if not is_harmless(node)}):
         raise InputError(

@@ -26,7 +26,7 @@ class DPOptimizer:
     loss one example at a time, so that no example can change another's gradient.
 
     Args:
-      optimizer: Gets the noised mean gradient.
+      optimizer: The Keras optimizer that applies the noised mean gradient.
       population: The number of examples, which is public.
       batch_size: The expected size of a batch.
       steps: How many times `minimize` may be called.
@@ -56,7 +56,8 @@ class DPOptimizer:
         self._plan = make_plan(
             settings, unit="example", population=population, sample_size=batch_size, steps=steps
         )
-        self._optimizer, self._chunk_size = optimizer, physical_batch_size
+        self._optimizer = optimizer
+        self._chunk_size = physical_batch_size
         self._secret = Secret(settings.noise_seed).branch(
             self._plan.noise_key(), repr(l2_norm_clip)
         )
@@ -68,7 +69,7 @@ class DPOptimizer:
 
     @property
     def iterations(self) -> int:
-        """The steps so far. To resume in a new process, set it to those of the last."""
+        """The number of steps taken. To resume in a new process, set it to that of the last."""
         return self._steps_taken
 
     @iterations.setter
@@ -81,11 +82,11 @@ class DPOptimizer:
         self._steps_taken = steps
 
     def minimize(self, loss: Loss, var_list: Sequence[tf.Variable], data: Sequence[Any]) -> None:
-        """One step, on a batch that it samples from `data`. Call it outside any `tf.function`.
+        """Takes one step, on a batch that it samples from `data`. Call it outside `tf.function`.
 
         Args:
           loss: Takes a batch of each array. Pass the same function each time, to trace it once.
-          var_list: What to train.
+          var_list: The variables to train.
           data: Arrays such as `(x, y)`, each with every example.
         """
         if not tf.executing_eagerly():
@@ -110,7 +111,7 @@ class DPOptimizer:
             )
 
     def guarantee(self) -> Guarantee | None:
-        """Of the steps so far. None without noise."""
+        """Returns the privacy guarantee of the steps so far, or None if there is no noise."""
         return self._plan.guarantee([self.iterations], seeded=self._secret.is_seeded)
 
     def _clipped_totals(

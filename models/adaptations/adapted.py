@@ -13,10 +13,10 @@ from filmfed.models.weights import Site, Weights
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class AdaptedWeights:
-    """What an adaptation makes of one backbone's sites.
+    """The weights that an adaptation trains and adds on one backbone.
 
     Attributes:
-      adaptation: Whose weights these are.
+      adaptation: The adaptation that chose these weights.
       sites: The backbone's layers, by name.
       initial: The starting values of what is trained.
       constants: What is added and never trained.
@@ -35,7 +35,7 @@ class AdaptedWeights:
         frozen: Mapping[str, np.ndarray],
         seed: int = 0,
     ) -> Self:
-        """Asks the adaptation for its weights, and refuses those that fit no site."""
+        """Returns what the adaptation chooses, and refuses a weight that fits no site."""
         initial = _as_float32(adaptation.initial(sites, frozen, seed))
         constants = _as_float32(adaptation.constants(sites, frozen, seed))
         for name, value in (initial | constants).items():
@@ -54,13 +54,14 @@ class AdaptedWeights:
         return cls(adaptation, sites, initial, constants)
 
     def is_added(self, name: str) -> bool:
-        """Whether the backbone has no such weight of its own."""
+        """Returns whether the backbone has no weight of this name."""
         return name not in self.sites[name.rpartition(".")[0]].weights
 
     def split(self, trained: Mapping[str, Any]) -> tuple[dict[str, Any], Adapters]:
-        """Values of the trained weights, as the two arguments of `Extractor.features`.
+        """Returns trained weights as the `adapted` and `adapters` of `Extractor.features`.
 
-        Each value may have a leading axis of images. Names of other weights are passed over.
+        Each value may have a leading axis of images. Other weights, such as the head's, are
+        ignored.
         """
         replaced: dict[str, Any] = {}
         added: dict[str, dict[str, Any]] = {}

@@ -20,6 +20,7 @@ class All(Adaptation):
     shares_backbone = False
 
     def initial(self, sites: Mapping[str, Site], frozen: Mapping, seed: int) -> Weights:
+        """Returns the pretrained value of every weight that is not a statistic."""
         return {
             name: frozen[name]
             for site in sites.values()

@@ -19,6 +19,7 @@ class FiLM(Adaptation):
     name = "film"
 
     def initial(self, sites: Mapping[str, Site], frozen: Mapping, seed: int) -> Weights:
+        """Returns the pretrained scales and offsets of the marked norms."""
         return {
             name: frozen[name]
             for site in sites.values()

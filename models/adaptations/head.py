@@ -20,4 +20,5 @@ class Head(Adaptation):
     adapts_backbone = False
 
     def initial(self, sites: Mapping[str, Site], frozen: Mapping, seed: int) -> Weights:
+        """Returns no weights, since nothing is trained."""
         return {}

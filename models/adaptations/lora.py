@@ -23,10 +23,10 @@ class LoRA(Adaptation):
 
     A is [..., in, rank], with orthonormal columns drawn from the public seed. B is [rank, out], and
     starts at zero. γ is in proportion to the size of W, so that a step in B changes every layer by
-    the same share, whatever scale its pretraining left it at.
+    the same fraction, whatever scale its pretraining left it at.
 
     Attributes:
-      rank: Of each adapter, unless its layer has fewer inputs.
+      rank: The rank of each adapter, unless its layer has fewer inputs.
       trains_a: Whether A is trained too. While it is frozen, the mean of clients' B is the mean of
         their changes to W, and the noise in one factor does not multiply that in the other.
       scale: γ over the root mean square of the norms of W's filters.
@@ -39,6 +39,7 @@ class LoRA(Adaptation):
     name = "lora"
 
     def initial(self, sites: Mapping[str, Site], frozen: Mapping, seed: int) -> Weights:
+        """Returns each marked layer's B, and its A if that is trained."""
         second_factors = {
             f"{site.name}.lora_b": np.zeros(
                 (self._rank_at(site), site.kernel_shape[-1]), np.float32
@@ -49,6 +50,7 @@ class LoRA(Adaptation):
         return second_factors | (self._first_factors(sites, seed) if self.trains_a else {})
 
     def constants(self, sites: Mapping[str, Site], frozen: Mapping, seed: int) -> Weights:
+        """Returns each marked layer's γ, and its A if that is frozen."""
         scales = {
             f"{site.name}.lora_scale": np.array(self.scale * _filter_norm(site.kernel(frozen)))
             for site in sites.values()
@@ -59,6 +61,7 @@ class LoRA(Adaptation):
     def apply(
         self, site: Site, x: tf.Tensor, frozen_output: tf.Tensor, own: Mapping[str, tf.Tensor]
     ) -> tf.Tensor:
+        """Returns the frozen output plus γxAB."""
         from filmfed.models.ops.layers import convolve_narrow, project  # It loads TensorFlow.
 
         if site.kind == "conv":
@@ -68,6 +71,7 @@ class LoRA(Adaptation):
         return frozen_output + project(narrow * own["lora_scale"], own["lora_b"])
 
     def merge(self, site: Site, kernel: np.ndarray, own: Weights) -> np.ndarray:
+        """Returns W + γAB."""
         return kernel + own["lora_scale"] * own["lora_a"] @ own["lora_b"]
 
     def _rank_at(self, site: Site) -> int:

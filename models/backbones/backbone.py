@@ -19,6 +19,7 @@ from filmfed.models.adaptation import Adaptation, Adapters
 from filmfed.models.adaptations.adapted import AdaptedWeights
 from filmfed.models.backbones import weight_files
 from filmfed.models.backbones.checkpoints import Checkpoint
+from filmfed.models.backbones.hub import HubExtractor
 from filmfed.models.catalog import BACKBONES, HUB, BackboneSettings, as_adaptation, is_repository
 from filmfed.models.extractor import Extractor
 from filmfed.models.ops.layers import Layers, Options
@@ -27,7 +28,7 @@ from filmfed.models.weights import Site, Weights, WeightSpec, WeightStore
 
 @dataclasses.dataclass(frozen=True)
 class Outline:
-    """The weights that a network needs, and the shape of its output for one example."""
+    """A network's weights and layers by name, and the shape of its output for one example."""
 
     specs: dict[str, WeightSpec]
     output_shape: tuple[int, ...]
@@ -37,6 +38,7 @@ class Outline:
     def of(
         cls, network: Callable[[Layers, tf.Tensor], tf.Tensor], input_shape: tuple[int, ...]
     ) -> "Outline":
+        """Returns the outline of a network, by tracing it on examples of `input_shape`."""
         layers = Layers(None)
         with tf.Graph().as_default():
             output = network(layers, tf.compat.v1.placeholder(tf.float32, [None, *input_shape]))
@@ -50,19 +52,20 @@ class Outline:
         return cls(layers.specs, tuple(output.shape[1:]), sites)
 
     def adapted(self, adaptation: Adaptation | str) -> AdaptedWeights:
-        """An adaptation's weights, for their names and shapes. No weights are loaded."""
+        """Returns an adaptation's weights, right in name and shape only. It loads no weights."""
         blank = {
             name: np.broadcast_to(np.float32(1), spec.shape) for name, spec in self.specs.items()
         }
         return AdaptedWeights.of(as_adaptation(adaptation), self.sites, blank)
 
     def count(self, adaptation: Adaptation | str | None = None) -> int:
-        """The parameters that an adaptation trains; without one, every stored number."""
+        """Returns how many parameters an adaptation trains, or without one, how many there are."""
         if adaptation:
             return sum(value.size for value in self.adapted(adaptation).initial.values())
         return sum(math.prod(spec.shape) for spec in self.specs.values())
 
     def random_weights(self, seed: int) -> Weights:
+        """Returns the weights of an untrained network, drawn from a public seed."""
         # They are held twice: as arrays, and as tensors.
         require_memory(8 * self.count(), "A network of this size", "Lower --width.")
         return {name: spec.initial(generator(seed, name)) for name, spec in self.specs.items()}
@@ -84,19 +87,22 @@ class Architecture:
 
     @classmethod
     def chosen_by(cls, settings: BackboneSettings) -> "Architecture":
-        """Reads a checkpoint's configs, but no weights."""
-        info, path = pretraining_info(settings), settings.restore_model_path
+        """Returns what the settings name. It may read a checkpoint's configs, but no weights."""
+        info = pretraining_info(settings)
+        path = settings.restore_model_path
         model_type = info.model_type if info else settings.model_type
         checkpoint = None
         if is_repository(model_type):
             folder = weight_files.located(path).parent if path and not info else None
             checkpoint = Checkpoint.read(model_type, folder)
-        size = settings.image_size or (info or checkpoint or BACKBONES[model_type]).image_size
-        options = Options((info or settings).width, settings.feature_block, settings.feature_grid)
+        defaults = info or checkpoint or BACKBONES[model_type]
+        size = settings.image_size or defaults.image_size
+        width = info.width if info else settings.width
+        options = Options(width, settings.feature_block, settings.feature_grid)
         return cls(model_type, size, options, checkpoint.to_json() if checkpoint else None)
 
     def __call__(self, layers: Layers, images: tf.Tensor) -> tf.Tensor:
-        """Features of images whose pixels run from 0 to 1."""
+        """Returns the features of images [images, side, side, 3], with pixels from 0 to 1."""
         if self.checkpoint:
             return Checkpoint.from_json(self.checkpoint)(layers, images, self.options)
         function = pkgutil.resolve_name(BACKBONES[self.model_type].architecture)
@@ -104,11 +110,12 @@ class Architecture:
 
     @functools.cached_property
     def outline(self) -> Outline:
+        """The weights that it needs, and the shape of its features."""
         return Outline.of(self, (self.image_size, self.image_size, 3))
 
 
 class Backbone(Extractor):
-    """An `Extractor` whose weights can be adapted."""
+    """An `Extractor` that is an architecture with its weights, and so can be adapted."""
 
     def __init__(
         self,
@@ -129,32 +136,36 @@ class Backbone(Extractor):
 
     @property
     def fingerprint(self) -> str:
+        """A digest of the architecture, the precision and the weights."""
         named = digest(self.architecture, self._mixed_precision, self.store.fingerprint)
-        return (
-            digest(named, self.architecture.checkpoint) if self.architecture.checkpoint else named
-        )
+        checkpoint = self.architecture.checkpoint
+        return digest(named, checkpoint) if checkpoint else named
 
     @property
     def weights_fingerprint(self) -> str:
+        """A digest of the weights alone."""
         return self.store.fingerprint
 
     @property
     def sites(self) -> dict[str, Site]:
+        """The architecture's layers, by name."""
         return self.architecture.outline.sites
 
     @property
     def frozen(self) -> Mapping[str, np.ndarray]:
+        """The frozen weights, by name. They must not be changed."""
         return self.store
 
     def weights(self) -> Weights:
-        """A copy of the frozen weights."""
+        """Returns a copy of the frozen weights, by name."""
         return {name: value.copy() for name, value in self.store.items()}
 
     def merged(self, adapted: Weights, adapters: Adapters) -> Weights | None:
-        """Weights that give the adapted features alone, or None if the adapters cannot merge."""
+        """Returns all weights with the adapters merged in, or None if one cannot be merged."""
         weights = self.weights() | adapted
         for name, own in adapters.weights.items():
-            site, values = self.sites[name], {word: value[0] for word, value in own.items()}
+            site = self.sites[name]
+            values = {word: value[0] for word, value in own.items()}
             if not site.kernel_shape:
                 return None
             kernel = adapters.adaptation.merge(site, site.kernel(weights), values)
@@ -165,6 +176,7 @@ class Backbone(Extractor):
         return weights
 
     def for_export(self, adapted: Weights, adapters: Adapters) -> Callable[[tf.Tensor], tf.Tensor]:
+        """Returns a function from images to features, with the adapters merged if possible."""
         merged = self.merged(adapted, adapters)
         store = WeightStore(merged or self.weights() | adapted)
 
@@ -180,6 +192,7 @@ class Backbone(Extractor):
         adapted: Mapping[str, tf.Tensor],
         adapters: Adapters | None = None,
     ) -> tf.Tensor:
+        """Returns float32 features, computed in bfloat16 under mixed precision."""
         layers = Layers(self.store, adapted, adapters=adapters, tuned_for=self._tuned_for)
         images = tf.cast(images, tf.float32) / 255
         if self._mixed_precision:
@@ -187,11 +200,12 @@ class Backbone(Extractor):
         return tf.cast(self.architecture(layers, images), tf.float32)
 
     def replica(self) -> "Backbone":
+        """Returns a copy whose weights are on the current device."""
         return Backbone(self.architecture, self.weights(), mixed_precision=self._mixed_precision)
 
 
 def pretraining_info(settings: BackboneSettings) -> weight_files.ExtractorInfo | None:
-    """What `pretrain` recorded of the weights that the settings name, if it wrote them."""
+    """Returns what `pretrain` recorded with the settings' weights, or None for other weights."""
     if settings.model_type == HUB or not settings.restore_model_path:
         return None
     return weight_files.extractor_info(weight_files.located(settings.restore_model_path))
@@ -200,7 +214,10 @@ def pretraining_info(settings: BackboneSettings) -> weight_files.ExtractorInfo |
 def load_backbone(
     settings: BackboneSettings, *, seed: int = 0, mixed_precision: bool = False
 ) -> Backbone:
-    """Weights are random only when the settings ask for that."""
+    """Returns the backbone that the settings name, and downloads its weights if need be.
+
+    They are drawn from `seed` only when the settings ask for random weights.
+    """
     usable_gpus()  # Before any weight goes to a device.
     architecture = Architecture.chosen_by(settings)
     outline, model_type = architecture.outline, architecture.model_type
@@ -228,9 +245,7 @@ def load_backbone(
 def load_extractor(
     settings: BackboneSettings, *, seed: int = 0, mixed_precision: bool = False
 ) -> Extractor:
-    """The backbone or the hub model that the settings name."""
+    """Returns the hub model that the settings name, or else what `load_backbone` returns."""
     if settings.model_type == HUB:
-        from filmfed.models.backbones.hub import HubExtractor
-
         return HubExtractor(str(settings.restore_model_path), settings.image_size)
     return load_backbone(settings, seed=seed, mixed_precision=mixed_precision)

@@ -10,20 +10,21 @@ from filmfed.models.ops.layers import KernelRule, Layers, Options
 
 
 def bit_r50(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
+    """Returns the features of BiT-R50x1, for images with pixels from 0 to 1."""
     return bit(layers, 2 * images - 1, options, (3, 4, 6, 3))
 
 
 def bit(
     layers: Layers, x: tf.Tensor, options: Options, depths: Sequence[int], width_factor: int = 1
 ) -> tf.Tensor:
-    """From standardised images to features. `depths` counts the blocks of each stage."""
+    """Returns [images, features] for standardised images. `depths` counts each stage's blocks."""
     width = options.width * width_factor
     x = _conv(layers, x, "stem.conv", width, 7, 2)
     x = layers.max_pool(x)
     for stage in range(options.feature_block):
         for index in range(depths[stage]):
-            name, stride = f"stages.{stage}.blocks.{index}", 2 if stage and not index else 1
-            x = _block(layers, x, name, width << stage, stride)
+            stride = 2 if stage > 0 and index == 0 else 1
+            x = _block(layers, x, f"stages.{stage}.blocks.{index}", width << stage, stride)
     if options.feature_block == len(depths):
         x = _norm(layers, x, "norm", film=True)
     return pooled(x, options.feature_grid)

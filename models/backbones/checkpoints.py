@@ -109,9 +109,9 @@ class Checkpoint:
     Attributes:
       family: Chooses the network's function.
       shape: That function's keyword arguments.
-      mean: Subtracted from pixels that run from 0 to 1, by channel.
-      deviation: Divides them next.
-      image_size: The side that it was published for.
+      mean: The mean of each channel, which is subtracted from pixels that run from 0 to 1.
+      deviation: The standard deviation of each channel, which then divides them.
+      image_size: The image side that it was published for.
     """
 
     family: str
@@ -122,7 +122,10 @@ class Checkpoint:
 
     @classmethod
     def read(cls, repository: str, folder: Path | None = None) -> Self:
-        """Each config comes from `folder` if that has it, and else from the repository."""
+        """Returns what a repository's configs say, and refuses a family that filmfed lacks.
+
+        Each config is read from `folder` if it is there, and is downloaded otherwise.
+        """
 
         def config_file(name: str) -> Config:
             if folder and (folder / name).is_file():
@@ -150,10 +153,12 @@ class Checkpoint:
         )
 
     def to_json(self) -> str:
+        """Returns the fields as JSON, in a fixed order."""
         return json.dumps(dataclasses.asdict(self), sort_keys=True)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
+        """Returns the checkpoint that `to_json` wrote."""
         return cls(**json.loads(text))
 
     def __call__(self, layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
@@ -161,7 +166,7 @@ class Checkpoint:
         return _NETWORKS[self.family](layers, (images - mean) / deviation, options, **self.shape)
 
     def stored_name(self, name: str) -> str:
-        """What the checkpoint's file calls a weight."""
+        """Returns the name that the checkpoint's file has for one of the network's weights."""
         for pattern, replacement in _RENAMED.get(self.family, {}).items():
             name = re.sub(pattern, replacement, name)
         return name
@@ -204,7 +209,8 @@ def _transformer_shape(repository: str, config: Config) -> dict[str, Any]:
     width, heads = _count(config["hidden_size"]), _count(config["num_attention_heads"])
     if width % heads:
         raise ValueError(f"{heads} heads do not divide a width of {width}")
-    patch, is_dinov2 = _count(config["patch_size"]), config.get("model_type") == "dinov2"
+    patch = _count(config["patch_size"])
+    is_dinov2 = config.get("model_type") == "dinov2"
     mlp_width = int(config["mlp_ratio"] * width) if is_dinov2 else config["intermediate_size"]
     return {
         "width": width,
@@ -234,7 +240,7 @@ def _refuse_variants(repository: str, config: Config, **more: Any) -> None:
 
 
 def _pixels(preprocessor: Config) -> tuple[list[float], list[float], int]:
-    """The mean, the deviation and the image's side."""
+    """Returns the channels' means and standard deviations, and the image's side."""
     size = preprocessor.get("crop_size") or preprocessor["size"]
     side = size if isinstance(size, int) else size.get("height") or size["shortest_edge"]
     mean, deviation = 0, 1

@@ -9,26 +9,30 @@ from typing import Any
 
 from filmfed.backend import tf
 from filmfed.errors import InputError
+from filmfed.extras import import_extra
 from filmfed.files import cache_directory, digest, digest_files
 from filmfed.models.adaptation import Adapters
 from filmfed.models.catalog import HUB
 from filmfed.models.extractor import Extractor
 from filmfed.models.purity import made_up_images, mixes_examples
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")  # It imports the deprecated pkg_resources.
-    import tensorflow_hub
-
 _DEFAULT_IMAGE_SIZE = 224
 _FEATURE_OUTPUTS = ("final_avg_pool", "feature_vector", "features", "default")  # SimCLRv2's first.
 
 
 class HubExtractor(Extractor):
-    """An `Extractor` over a model that maps images from 0 to 1 to features."""
+    """A SavedModel from images, with pixels from 0 to 1, to features.
+
+    `handle` is a TensorFlow Hub handle or a folder. A model is refused if one image's features
+    depend on other images.
+    """
 
     model_type = HUB
 
     def __init__(self, handle: str, image_size: int | None) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # It imports the deprecated pkg_resources.
+            tensorflow_hub = import_extra("tensorflow_hub", "hub", "--model_type=hub")
         self._handle = handle
         self.image_size = image_size or _DEFAULT_IMAGE_SIZE
         os.environ.setdefault("TFHUB_CACHE_DIR", str(cache_directory("hub")))
@@ -45,11 +49,9 @@ class HubExtractor(Extractor):
 
     def _find_call(self) -> tuple[Callable[[tf.Tensor], Any], tuple[int, ...]]:
         """SavedModels have no common convention, so this tries each on one image."""
-        calls = (
-            [self.model, functools.partial(self.model, trainable=False)]
-            if callable(self.model)
-            else []
-        )
+        calls: list[Callable[[tf.Tensor], Any]] = []
+        if callable(self.model):
+            calls += [self.model, functools.partial(self.model, trainable=False)]
         signatures = getattr(self.model, "signatures", {})
         calls += [signatures[key] for key in ("default", "serving_default") if key in signatures]
         size = self.image_size
@@ -90,10 +92,12 @@ class HubExtractor(Extractor):
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A digest of the image size and the model's files."""
         files = sorted(path for path in self._folder.resolve().rglob("*") if path.is_file())
         return digest(self.image_size, digest_files(files))
 
     def trackables(self) -> list[object]:
+        """Returns the loaded model, in a list."""
         return [self.model]
 
     def features(
@@ -102,8 +106,10 @@ class HubExtractor(Extractor):
         adapted: Mapping[str, tf.Tensor],
         adapters: Adapters | None = None,
     ) -> tf.Tensor:
+        """Returns the model's features. It is frozen, so `adapted` and `adapters` are ignored."""
         output = self._select(self._call(tf.cast(images, tf.float32) / 255))
         return tf.reshape(tf.cast(output, tf.float32), [-1, *self.feature_shape])
 
     def replica(self) -> "HubExtractor":
+        """Returns the model, loaded again on the current device."""
         return HubExtractor(self._handle, self.image_size)

@@ -41,11 +41,12 @@ _BLOCKS = {
 
 
 def mobilenet_v3_small(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
+    """Returns features [images, 1024] for images with pixels from 0 to 1."""
     return mobilenet(layers, standardize_imagenet(images), options)
 
 
 def mobilenet(layers: Layers, x: tf.Tensor, options: Options) -> tf.Tensor:
-    """From standardised images to 1,024 features."""
+    """Returns features [images, 1024] for standardised images."""
     x = _hard_swish(layers.conv_bn(x, ("conv_stem", "bn1"), 16, 3, 2, film=True))
     x = layers.depthwise(x, "blocks.0.0.conv_dw", 3, 2)
     x = tf.nn.relu(layers.batch_norm(x, "blocks.0.0.bn1", film=True))

@@ -12,9 +12,10 @@ _LARGEST_ERROR = 0.05  # A ResNet's features move by up to 2%, and MobileNet's b
 
 
 def why_not_bfloat16(mixed: Extractor, exact: Extractor, placement: Placement) -> str | None:
-    """Returns the reason to stay in float32, if there is one.
+    """Returns the reason to stay in float32, or None if bfloat16 is accurate enough.
 
-    It compares the two extractors on public photographs, so no private record decides.
+    It compares `mixed` and `exact`, one backbone in the two precisions, on public photographs, so
+    that no private record decides.
     """
     if not placement.has_gpu:  # There XLA turns a ResNet's bfloat16 features into infinities.
         return "--mixed_precision is for GPUs."

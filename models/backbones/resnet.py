@@ -11,24 +11,26 @@ Block = Callable[[Layers, tf.Tensor, str, int, int], tf.Tensor]
 
 
 def resnet18(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
+    """Returns the features of ResNet-18, for images with pixels from 0 to 1."""
     return resnet(layers, standardize_imagenet(images), options, (2, 2, 2, 2), bottleneck=False)
 
 
 def resnet50(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
+    """Returns the features of ResNet-50, for images with pixels from 0 to 1."""
     return resnet(layers, standardize_imagenet(images), options, (3, 4, 6, 3), bottleneck=True)
 
 
 def resnet(
     layers: Layers, x: tf.Tensor, options: Options, depths: Sequence[int], bottleneck: bool
 ) -> tf.Tensor:
-    """From standardised images to features. `depths` counts the blocks of each stage."""
+    """Returns [images, features] for standardised images. `depths` counts each stage's blocks."""
     x = tf.nn.relu(layers.conv_bn(x, ("conv1", "bn1"), options.width, 7, 2, film=True))
     x = layers.max_pool(x)
     return stages(layers, x, options, _bottleneck if bottleneck else basic_block, depths)
 
 
 def small_rn18(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
-    """ResNet-18 for images of about 32 px: a 3x3 stem that does not downsample."""
+    """Returns the features of a ResNet-18 for about 32 px, whose 3x3 stem does not downsample."""
     x = standardize_imagenet(images)
     x = tf.nn.relu(layers.conv_bn(x, ("conv1", "bn1"), options.width, 3, film=True))
     return stages(layers, x, options, basic_block)
@@ -42,6 +44,10 @@ def stages(
     depths: Sequence[int] = (2, 2, 2, 2),
     strides: Sequence[int] = (1, 2, 2, 2),
 ) -> tf.Tensor:
+    """Returns the pooled output of the stages up to `options.feature_block`, given the stem's.
+
+    Stage i has `depths[i]` blocks, of which the first has the stride `strides[i]`.
+    """
     for stage in range(options.feature_block):
         for index in range(depths[stage]):
             stride = 1 if index else strides[stage]
@@ -50,7 +56,7 @@ def stages(
 
 
 def pooled(x: tf.Tensor, grid: int) -> tf.Tensor:
-    """Averages a map over each cell of a grid, and flattens it."""
+    """Returns feature maps averaged over each cell of a grid, as [images, grid² × channels]."""
     side, channels = x.shape[1], x.shape[-1]
     if grid == 1:
         return tf.reduce_mean(x, [1, 2])
@@ -68,6 +74,7 @@ def basic_block(
     stride: int,
     rule: KernelRule | None = None,
 ) -> tf.Tensor:
+    """Returns the output of a residual block of two 3x3 convolutions, which follow `rule`."""
     conv_bn = functools.partial(layers.conv_bn, film=True, lora=True, rule=rule)
     y = tf.nn.relu(conv_bn(x, _pair(name, 1), filters, 3, stride))
     y = conv_bn(y, _pair(name, 2), filters, 3)

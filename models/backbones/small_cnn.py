@@ -12,12 +12,15 @@ ON_PIXELS = ((32, 32), (64, 64), (128, 128))
 
 
 def pixels(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
-    """No features at all, for a network that learns end to end."""
+    """Returns the standardised images themselves, for a network that learns end to end."""
     return standardize_imagenet(images)
 
 
 def small_cnn(layers: Layers, x: tf.Tensor) -> tf.Tensor:
-    """The deeper network on three channels, the shallower one on more. Returns vectors."""
+    """Returns [examples, features] for maps [examples, side, side, channels].
+
+    Three channels get the deeper network, and any other number the shallower one.
+    """
     if x.shape.rank != 4:
         raise InputError("--head=cnn needs feature maps: --model_type=scatternet, dct or pixels.")
     plan = ON_PIXELS if x.shape[-1] == 3 else ON_FEATURES

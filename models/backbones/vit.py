@@ -18,16 +18,16 @@ class Transformer:
     """ViT (Dosovitskiy et al., 2021), and DINOv2 (Oquab et al., 2024) with `layer_scale`.
 
     Attributes:
-      width: Of a token.
-      depth: Blocks.
-      heads: Of attention.
+      width: The dimension of a token.
+      depth: The number of blocks.
+      heads: The number of attention heads.
       patch: The side of the square that becomes one token.
       pretrained_grid: The patches along a side for which positions were learned.
-      epsilon: Of the norms.
-      mlp_width: Hidden units of a block. By default, four times `width`.
+      epsilon: What the layer norms add to the variance.
+      mlp_width: The hidden units of a block. By default, four times `width`.
       activation: A key of `ACTIVATIONS`.
       layer_scale: Whether each branch of a block ends in a learned scale.
-      blocks: With the rest, the checkpoint's names for layers.
+      blocks: This and the fields after it are the checkpoint's names for the layers.
     """
 
     width: int
@@ -51,7 +51,7 @@ class Transformer:
     last_norm: str = "layernorm"
 
     def __call__(self, layers: Layers, x: tf.Tensor) -> tf.Tensor:
-        """From standardised images to the class token after the last norm."""
+        """Returns the class token after the last norm, [images, width], for standardised images."""
         if x.shape[1] % self.patch:
             raise InputError(
                 f"--image_size must be a multiple of this model's patch, {self.patch}."
@@ -72,18 +72,19 @@ class Transformer:
         return self._tokens(x, token, positions)
 
     def _tokens(self, x: tf.Tensor, token: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-        """The class token and then a map's cells, each with its position added."""
-        grid, places = x.shape[1], positions[1:]
+        """Returns the class token and then the patches, each with its position embedding added."""
+        grid = x.shape[1]
+        of_patches = positions[1:]
         if grid != self.pretrained_grid:
             line = self._resizing(grid)
-            places = tf.matmul(line, tf.reshape(places, [self.pretrained_grid, -1]))
-            places = tf.matmul(line, tf.reshape(places, [grid, self.pretrained_grid, -1]))
-        offsets = tf.concat([token + positions[:1], tf.reshape(places, [-1, self.width])], 0)
+            of_patches = tf.matmul(line, tf.reshape(of_patches, [self.pretrained_grid, -1]))
+            of_patches = tf.matmul(line, tf.reshape(of_patches, [grid, self.pretrained_grid, -1]))
+        offsets = tf.concat([token + positions[:1], tf.reshape(of_patches, [-1, self.width])], 0)
         patches = tf.reshape(x, [-1, grid * grid, self.width])
         return tf.pad(patches, [[0, 0], [1, 0], [0, 0]]) + tf.cast(offsets, x.dtype)
 
     def _resizing(self, grid: int) -> np.ndarray:
-        """[grid, pretrained_grid]: takes the learned positions along one side to another count."""
+        """Returns [grid, pretrained_grid], which resizes the position embeddings along one side."""
         return _bicubic(self.pretrained_grid, grid)
 
     def _block(self, layers: Layers, x: tf.Tensor, name: str, last: bool) -> tf.Tensor:
@@ -93,16 +94,16 @@ class Transformer:
             spec = WeightSpec((self.width,), 1.0)
             return y * layers.weight(f"{name}.layer_scale{index}.lambda1", spec, y.dtype)
 
-        y = asking = layers.layer_norm(x, f"{name}.{self.norms[0]}", self.epsilon, film=True)
+        y = querying = layers.layer_norm(x, f"{name}.{self.norms[0]}", self.epsilon, film=True)
         if last:  # Nothing reads the other tokens again.
-            x, asking = x[:, :1], y[:, :1]
-        x += scaled(self._attention(layers, asking, y, name), 1)
+            x, querying = x[:, :1], y[:, :1]
+        x += scaled(self._attention(layers, querying, y, name), 1)
         y = layers.layer_norm(x, f"{name}.{self.norms[1]}", self.epsilon, film=True)
         y = layers.dense(y, f"{name}.{self.mlp[0]}", self.mlp_width or 4 * self.width)
         y = ACTIVATIONS[self.activation](y)
         return x + scaled(layers.dense(y, f"{name}.{self.mlp[1]}", self.width), 2)
 
-    def _attention(self, layers: Layers, asking: tf.Tensor, x: tf.Tensor, name: str) -> tf.Tensor:
+    def _attention(self, layers: Layers, querying: tf.Tensor, x: tf.Tensor, name: str) -> tf.Tensor:
         size = self.width // self.heads
         query, key, value, output = (f"{name}.{part}" for part in self.attention)
 
@@ -110,10 +111,10 @@ class Transformer:
             y = layers.dense(tokens, name, self.width, lora=lora)
             return tf.transpose(tf.reshape(y, [-1, y.shape[1], self.heads, size]), [0, 2, 1, 3])
 
-        queries = by_head(asking, query, lora=True) * size**-0.5
+        queries = by_head(querying, query, lora=True) * size**-0.5
         scores = tf.nn.softmax(tf.matmul(queries, by_head(x, key), transpose_b=True))
         y = tf.transpose(tf.matmul(scores, by_head(x, value, lora=True)), [0, 2, 1, 3])
-        return layers.dense(tf.reshape(y, [-1, asking.shape[1], self.width]), output, self.width)
+        return layers.dense(tf.reshape(y, [-1, querying.shape[1], self.width]), output, self.width)
 
 
 class ClipTransformer(Transformer):
@@ -127,7 +128,7 @@ class ClipTransformer(Transformer):
             WeightSpec((self.width, 1 + self.pretrained_grid**2)),
         )
         x = self._tokens(x, tf.reshape(token, [1, self.width]), tf.transpose(table))
-        return layers.layer_norm(x, "pre_layrnorm", self.epsilon, film=True)  # So it is spelt.
+        return layers.layer_norm(x, "pre_layrnorm", self.epsilon, film=True)  # Sic.
 
 
 class TimmTransformer(Transformer):
@@ -151,8 +152,8 @@ def _gelu(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
 
     def backward(upstream: tf.Tensor) -> tf.Tensor:
         with tf.control_dependencies([upstream]):
-            below = 0.5 * tf.math.erf(x * 0.5**0.5) + 0.5
-            return upstream * (below + x * tf.exp(-0.5 * tf.square(x)) * (2 * np.pi) ** -0.5)
+            cdf = 0.5 * tf.math.erf(x * 0.5**0.5) + 0.5
+            return upstream * (cdf + x * tf.exp(-0.5 * tf.square(x)) * (2 * np.pi) ** -0.5)
 
     # In this form TFLite's converter knows it, and ONNX's has its operations.
     return 0.5 * x * (1 + tf.math.erf(x / 2**0.5)), backward
@@ -202,18 +203,20 @@ _DINOV2_SMALL = Transformer(
 
 
 def vit_b16(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
+    """Returns the features of ViT-B/16, [images, 768], for images with pixels from 0 to 1."""
     return Transformer(**_B16, epsilon=1e-12)(layers, 2 * images - 1)
 
 
 def vit_b16_prelogits(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
-    """With the tanh layer that came before the head in pretraining."""
+    """Returns `vit_b16`'s features after the tanh layer that preceded its pretrained head."""
     return tf.tanh(layers.dense(vit_b16(layers, images, options), "pooler.dense", _B16["width"]))
 
 
 def vit_b16_augreg(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
-    """For the weights of Steiner et al. (2022)."""
+    """Returns the features of ViT-B/16 under timm's names, for Steiner et al.'s (2022) weights."""
     return TimmTransformer(**_B16, **TIMM)(layers, 2 * images - 1)
 
 
 def dinov2_small(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
+    """Returns the features of DINOv2 ViT-S/14, [images, 384], for pixels from 0 to 1."""
     return _DINOV2_SMALL(layers, standardize_imagenet(images))

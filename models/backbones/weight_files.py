@@ -32,8 +32,8 @@ class ExtractorInfo:
 
     Attributes:
       model_type: The architecture.
-      width: Channels of its first stage.
-      image_size: The side that it was trained at.
+      width: The channels of its first stage.
+      image_size: The image side that it was trained at.
       data_sketch: Hashes of the pretraining images, to recognise them in private data.
     """
 
@@ -44,7 +44,7 @@ class ExtractorInfo:
 
 
 def downloaded(repository: str, name: str = FILE_NAME) -> Path:
-    """A file of a Hugging Face repository. A cached copy is used without the network."""
+    """Returns the local path of a Hugging Face repository's file. A cached one needs no network."""
     import huggingface_hub
 
     try:
@@ -77,6 +77,7 @@ def downloaded(repository: str, name: str = FILE_NAME) -> Path:
 
 
 def located(path: str) -> Path:
+    """Returns the file that --restore_model_path names: itself, or a folder's weights."""
     file = Path(path).expanduser()
     file = file / FILE_NAME if file.is_dir() else file
     if not file.is_file():
@@ -95,7 +96,7 @@ def _opened(path: Path) -> Any:
 
 
 def extractor_info(path: Path) -> ExtractorInfo | None:
-    """None for weights that `pretrain` did not write."""
+    """Returns what `pretrain` stored in a weights file, or None if it did not write the file."""
     file = _opened(path)
     stored = json.loads((file.metadata() or {}).get(_EXTRACTOR_KEY, "null"))
     if not stored:
@@ -112,6 +113,7 @@ def extractor_info(path: Path) -> ExtractorInfo | None:
 
 
 def write_extractor(path: Path, weights: Mapping[str, np.ndarray], info: ExtractorInfo) -> None:
+    """Writes a pretrained backbone's weights in PyTorch's layout, and `info` with them."""
     tensors = {
         name: np.ascontiguousarray(
             value.transpose(np.argsort(_FROM_TORCH.get(value.ndim, range(value.ndim))))
@@ -139,7 +141,9 @@ class WeightFile(Mapping[str, np.ndarray]):
         stored_name: Callable[[str], str] = str,
     ) -> None:
         self._stored_name = stored_name
-        self._path, self._shapes, self._model_type = path, shapes, model_type
+        self._path = path
+        self._shapes = shapes
+        self._model_type = model_type
 
     def __getitem__(self, name: str) -> np.ndarray:
         file, shape = _opened(self._path), self._shapes[name]

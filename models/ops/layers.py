@@ -33,7 +33,10 @@ class Options:
 
 @dataclasses.dataclass(frozen=True)
 class KernelRule:
-    """A convolution whose kernel is a function of its stored weight."""
+    """How a convolution's kernel is computed from its stored weight.
+
+    `stored_shape(channels, filters)` is that weight's shape, and `to_kernel` computes the kernel.
+    """
 
     stored_shape: Callable[[int, int], tuple[int, ...]]
     to_kernel: Callable[[tf.Tensor], tf.Tensor]
@@ -42,7 +45,7 @@ class KernelRule:
 class Layers:
     """Layers over a store of frozen weights, some of which `adapted` replaces.
 
-    An adapted tensor has its weight's shape, or that with a leading axis of one value an image.
+    An adapted tensor has its weight's shape, or that with a leading axis of one value per image.
     `adapters` changes the outputs of the layers to which an adaptation has added weights.
     Without a store, the layers only record in `specs` and `sites` what they would need. With
     `batch_statistics`, batch norms use the batch's own moments and leave them in that dict.
@@ -70,7 +73,7 @@ class Layers:
         self._batch_statistics = batch_statistics
 
     def weight(self, name: str, spec: WeightSpec, dtype: tf.DType = tf.float32) -> tf.Tensor:
-        """Any weight, by its whole name."""
+        """Returns the weight of this whole name: its adapted value, or else its frozen one."""
         self.specs[name] = spec
         if name in self._adapted:
             return tf.cast(self._adapted[name], dtype)
@@ -83,7 +86,7 @@ class Layers:
         return self._adapters(site.name, x, frozen_output) if self._adapters else frozen_output
 
     def dense(self, x: tf.Tensor, name: str, units: int, *, lora: bool = False) -> tf.Tensor:
-        """A kernel and a bias, over the last axis."""
+        """Returns a dense layer's output [images, ..., units], for `x` of [images, ..., in]."""
         shape = (x.shape[-1], units)
         kernel = self.weight(f"{name}.weight", WeightSpec(shape), x.dtype)
         if kernel.shape.rank == 3 or self._is_per_image(f"{name}.bias"):
@@ -97,7 +100,7 @@ class Layers:
         return vector in self._adapted and len(self._adapted[vector].shape) == 2
 
     def bias(self, x: tf.Tensor, name: str) -> tf.Tensor:
-        """Adds one number a channel."""
+        """Returns `x` plus the weight `{name}.bias`, which has one number for each channel."""
         bias = self.weight(f"{name}.bias", WeightSpec((x.shape[-1],), 0.0), x.dtype)
         return tf.nn.bias_add(x, bias) if bias.shape.rank == 1 else x + _across(bias, x)
 
@@ -113,7 +116,11 @@ class Layers:
         lora: bool = False,
         folded_scale: Callable[[], np.ndarray] | None = None,
     ) -> tf.Tensor:
-        """Pads by `size // 2` on every side, as PyTorch models do, unless `size == stride`."""
+        """Returns the convolution of [images, side, side, channels] with `filters` square kernels.
+
+        It pads by `size // 2` on every side, as PyTorch models do, unless `size == stride`.
+        `folded_scale` returns a factor for each filter of a frozen kernel.
+        """
         shape = (size, size, x.shape[-1], filters)
         site = Site(name, "conv", {}, shape, stride, lora, rule.to_kernel if rule else None)
         weight = f"{name}.weight"
@@ -133,7 +140,8 @@ class Layers:
         rule: KernelRule | None,
         folded_scale: Callable[[], np.ndarray] | None,
     ) -> tf.Tensor:
-        channels, store = x.shape[-1], self._store
+        store = self._store
+        side, channels = x.shape[1], x.shape[-1]
         shape = rule.stored_shape(channels, filters) if rule else (size, size, channels, filters)
         if store is None or name in self._adapted:
             weight = self.weight(name, WeightSpec(shape))
@@ -150,7 +158,7 @@ class Layers:
         def transformed_kernel() -> np.ndarray:
             return winograd.transform_kernel(frozen_kernel(), side)
 
-        side, key = x.shape[1], (name, folded_scale is None)
+        key = (name, folded_scale is None)
         if self._takes_winograd(x, size, stride, is_trained=False):
             return winograd.convolve(x, store.derived((key, side), transformed_kernel, x.dtype))
         if rule or folded_scale:
@@ -174,7 +182,7 @@ class Layers:
         return self._tuned_for == "cpu" and (size, stride) == (3, 1) and is_faster
 
     def depthwise(self, x: tf.Tensor, name: str, size: int, stride: int = 1) -> tf.Tensor:
-        """A convolution of each channel by itself, padded as `conv` is."""
+        """Returns the convolution of each channel with its own kernel, padded by `size // 2`."""
         shape = (size, size, 1, x.shape[-1])
         kernel = self.weight(f"{name}.weight", WeightSpec(shape), x.dtype)
         kernel = tf.reshape(kernel, [size, size, x.shape[-1], 1])
@@ -182,7 +190,7 @@ class Layers:
         return self._output(Site(name, "depthwise", kernel_shape=shape, stride=stride), x, y)
 
     def max_pool(self, x: tf.Tensor) -> tf.Tensor:
-        """Over 3×3 windows at stride 2, after a margin of zeros."""
+        """Returns the maxima of 3×3 windows at stride 2, after padding with zeros."""
         x = pad(x, 1)
         if self._tuned_for != "gpu":
             return tf.nn.max_pool2d(x, 3, 2, "VALID")
@@ -203,8 +211,12 @@ class Layers:
         lora: bool = False,
         rule: KernelRule | None = None,
     ) -> tf.Tensor:
-        """A convolution and its batch norm, folded into one step where both are frozen."""
-        (conv, norm), store = names, self._store
+        """Returns the output of a convolution and its batch norm, whose two names are `names`.
+
+        Where both are frozen, the norm is folded into the kernel and a bias.
+        """
+        conv, norm = names
+        store = self._store
         if store is None or any(map(self._is_adapted, names)):
             y = self.conv(x, conv, filters, size, stride, rule=rule, lora=lora)
             return self.batch_norm(y, norm, film=film)
@@ -226,7 +238,10 @@ class Layers:
     def batch_norm(
         self, x: tf.Tensor, name: str, *, film: bool = False, affine: bool = True
     ) -> tf.Tensor:
-        """By the stored statistics."""
+        """Returns `x` normalized by the stored statistics, or by its own with `batch_statistics`.
+
+        Without `affine`, the layer has no scale or offset.
+        """
         shape = (x.shape[-1],)
         mean = self.weight(f"{name}.running_mean", WeightSpec(shape, 0.0, "statistic"))
         variance = self.weight(f"{name}.running_var", WeightSpec(shape, 1.0, "statistic"))
@@ -245,7 +260,10 @@ class Layers:
     def group_norm(
         self, x: tf.Tensor, name: str, groups: int, *, film: bool = False, relu: bool = False
     ) -> tf.Tensor:
-        """With `relu`, that follows, and an adaptation sees the two as one layer."""
+        """Returns `x` normalized over `groups` groups of channels, and then scaled and offset.
+
+        With `relu`, a ReLU follows, and an adaptation sees the two as one layer.
+        """
         scale, offset = self._affine(x, name, film)
         y = group_norm(x, scale, offset, groups, _NORM_EPSILON, relu)
         return self._output(Site(name, "norm"), x, y)
@@ -253,13 +271,14 @@ class Layers:
     def layer_norm(
         self, x: tf.Tensor, name: str, epsilon: float, *, film: bool = False
     ) -> tf.Tensor:
-        """Over the last axis."""
+        """Returns `x` normalized over its last axis, and then scaled and offset."""
         scale, offset = self._affine(x, name, film)
         y = standardized(x, epsilon) * _across(scale, x) + _across(offset, x)
         return self._output(Site(name, "norm"), x, y)
 
     def _affine(self, x: tf.Tensor, name: str, film: bool) -> tuple[tf.Tensor, tf.Tensor]:
-        shape, role = (x.shape[-1],), "film" if film else "weight"
+        shape = (x.shape[-1],)
+        role = "film" if film else "weight"
         return (
             self.weight(f"{name}.weight", WeightSpec(shape, 1.0, role)),
             self.weight(f"{name}.bias", WeightSpec(shape, 0.0, role)),
@@ -273,7 +292,10 @@ def _across(values: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
 
 
 def project(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """[images, ..., in] times [in, out], [1, in, out], or [images, in, out] for each its own."""
+    """Returns `x` [images, ..., in] times a kernel, as [images, ..., out].
+
+    The kernel is [in, out] or [1, in, out], or [images, in, out] to give each image its own.
+    """
     width, units = kernel.shape[-2:]
     if kernel.shape.rank == 2 or kernel.shape[0] == 1:
         y = tf.matmul(tf.reshape(x, [-1, width]), tf.reshape(kernel, [width, units]))
@@ -283,11 +305,15 @@ def project(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
 
 def pad(x: tf.Tensor, margin: int) -> tf.Tensor:
+    """Returns maps [images, height, width, channels] with `margin` zeros on every side."""
     return tf.pad(x, [[0, 0], [margin, margin], [margin, margin], [0, 0]])
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
-    """A kernel with five axes is one kernel an image."""
+    """Returns the convolution of `x` with a kernel [size, size, in, out], padded as `conv` is.
+
+    A kernel with a further leading axis gives each image its own.
+    """
     size = kernel.shape[-3]
     if kernel.shape.rank == 5:
         padded = x if size == stride else pad(x, size // 2)
@@ -308,9 +334,9 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
 
 
 def convolve_narrow(x: tf.Tensor, kernels: tf.Tensor, stride: int) -> tf.Tensor:
-    """`convolve` with a few filters, whose kernels have a leading axis of images or of one.
+    """Returns what `convolve` does, for kernels [images or 1, size, size, in, a few filters].
 
-    With a kernel an image, one matrix product applies every tap at every position. A convolution
+    With per-image kernels, one matrix product applies every tap at every position. A convolution
     with a constant kernel then adds each position's neighbours.
     """
     count, size, _, channels, filters = kernels.shape
@@ -323,11 +349,12 @@ def convolve_narrow(x: tf.Tensor, kernels: tf.Tensor, stride: int) -> tf.Tensor:
 
 
 def convolve_patches(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
-    """`convolve` as two matrix products: one picks a small map's patches, and one weighs them.
+    """Returns what `convolve` does, by one product that picks patches and one that weighs them.
 
     oneDNN's gradient of a kernel is several times slower on such maps, and so are slices.
     """
-    side, (size, _, channels, filters) = x.shape[1], kernel.shape
+    side = x.shape[1]
+    size, _, channels, filters = kernel.shape
     starts = np.arange(0, side, stride) - size // 2
     line = np.add.outer(starts, np.arange(size))[..., None] == np.arange(side)
     picks = np.einsum("yia,xjb->yxijab", line, line).reshape(-1, side * side).astype(np.float32)
@@ -338,6 +365,7 @@ def convolve_patches(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
 
 
 def standardize_imagenet(images: tf.Tensor) -> tf.Tensor:
+    """Returns images from 0 to 1, standardised by ImageNet's statistics of each channel."""
     mean = tf.constant([0.485, 0.456, 0.406], images.dtype)
     deviation = tf.constant([0.229, 0.224, 0.225], images.dtype)
     return (images - mean) / deviation

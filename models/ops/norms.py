@@ -10,7 +10,7 @@ from filmfed.backend import tf
 
 
 def standardized(x: tf.Tensor, epsilon: float) -> tf.Tensor:
-    """To mean 0 and variance 1 along the last axis."""
+    """Returns `x` with mean 0 and variance 1 along its last axis. `epsilon` pads the variance."""
 
     def mean(values: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(values, -1, keepdims=True)
@@ -26,7 +26,7 @@ def standardized(x: tf.Tensor, epsilon: float) -> tf.Tensor:
 
 
 def group_moments(x: tf.Tensor, groups: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each image's mean and variance over groups of channels, as [images, channels]."""
+    """Returns each image's mean and variance over each group of channels, as [images, channels]."""
     cells = _cells(x)
     mean = _pooled(tf.reduce_mean(cells, 1), groups)
     return mean, tf.nn.relu(_pooled(tf.reduce_mean(tf.square(cells), 1), groups) - tf.square(mean))
@@ -40,7 +40,10 @@ def group_norm(
     epsilon: float,
     relu: bool = False,
 ) -> tf.Tensor:
-    """`scale` and `offset` are [channels] or [images, channels]."""
+    """Returns the group normalisation of `x` [images, ..., channels], then its ReLU if `relu`.
+
+    `scale` and `offset` are [channels], or [images, channels] to give each image its own.
+    """
 
     @tf.custom_gradient
     def normalized(
@@ -72,7 +75,7 @@ def group_norm(
 
 
 def _cells(x: tf.Tensor) -> tf.Tensor:
-    """float32 [images, positions, channels]."""
+    """Returns `x` as float32 [images, positions, channels]."""
     return tf.reshape(tf.cast(x, tf.float32), [-1, math.prod(x.shape[1:-1]), x.shape[-1]])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from filmfed.backend import tf
 
 
-def _waves(frequencies: np.ndarray, places: np.ndarray, period: int) -> np.ndarray:
+def _fourier_basis(frequencies: np.ndarray, places: np.ndarray, period: int) -> np.ndarray:
     return np.exp(2j * np.pi * np.multiply.outer(frequencies, places) / period)
 
 
@@ -40,16 +40,16 @@ class FilterBank:
 
     @classmethod
     def of(cls, spectra: np.ndarray, stride: int) -> Self:
-        """`spectra` is [filters, side, side]: the filters' Fourier transforms."""
+        """Returns the bank of filters whose Fourier transforms are [filters, side, side]."""
         count, side, _ = spectra.shape
         places, kept = np.arange(side), side // stride
         folded = places.reshape(stride, kept).T
-        to_frequencies = _waves(-folded, places, side)
+        to_frequencies = _fourier_basis(-folded, places, side)
         forward = np.stack([to_frequencies.real, to_frequencies.imag], 1)
         # How far each input column lies behind each output column.
         lags = np.subtract.outer(places[::stride], places) % side
         filters = np.fft.ifft(spectra)[:, folded][..., lags].transpose(1, 3, 0, 2, 4)
-        inverse = _real_form(_waves(places[:kept], places[:kept], kept) / side)
+        inverse = _real_form(_fourier_basis(places[:kept], places[:kept], kept) / side)
         return cls(
             forward.reshape(2 * side, side).astype(np.float32),
             _real_form(filters.reshape(kept, kept * count, stride * side)),
@@ -57,8 +57,9 @@ class FilterBank:
         )
 
     def __call__(self, maps: tf.Tensor) -> tf.Tensor:
-        """[side, side, maps] to [side / stride, side / stride, filters × maps]."""
-        side, (kept, _, depth) = maps.shape[0], self.filters.shape
+        """Returns [side / stride, side / stride, filters × maps] for [side, side, maps]."""
+        side = maps.shape[0]
+        kept, _, depth = self.filters.shape
         x = tf.matmul(self.forward, tf.reshape(maps, [side, -1]))
         x = tf.matmul(self.filters, tf.reshape(x, [kept, depth, -1]))
         x = tf.reshape(x, [2 * kept, -1])
@@ -67,14 +68,17 @@ class FilterBank:
 
 
 def averaging(spectrum: np.ndarray, stride: int) -> np.ndarray:
-    """[side / stride, side]: a separable low-pass filter along one axis, from its 2-D spectrum."""
+    """Returns a separable low-pass filter along one axis, as a matrix [side / stride, side].
+
+    `spectrum` is the filter's Fourier transform, [side, side].
+    """
     taps = np.fft.ifft(spectrum[0] / np.sqrt(spectrum[0, 0])).real
     places = np.arange(len(taps))
     return taps[np.subtract.outer(places[::stride], places)].astype(np.float32)
 
 
 def along_both_axes(line: np.ndarray, maps: tf.Tensor) -> tf.Tensor:
-    """`line` is [new side, side], and `maps` [side, side, maps]."""
+    """Returns maps [side, side, maps] with the matrix [new side, side] applied along each side."""
     new_side, side = line.shape
     x = tf.matmul(line, tf.reshape(maps, [side, -1]))
     return tf.matmul(np.tile(line, (new_side, 1, 1)), tf.reshape(x, [new_side, side, -1]))

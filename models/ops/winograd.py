@@ -6,6 +6,7 @@ product, and the result through another transform (Lavin and Gray, 2016).
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ def _line(side: int) -> _Line:
             np.array([[0.0, 1, 0], [0, -1, 1], [1, -1, 0]]),
             np.array([[1.0, 1, 0], [1, 0, 1]])[..., None],
         )
-    tiles = -(-side // _TILE)
+    tiles = math.ceil(side / _TILE)
     window = np.linalg.inv(_evaluation(_TILE + 2)).T
     inputs = np.zeros((len(window), tiles, tiles * _TILE + 2))
     outputs = np.zeros((tiles * _TILE, len(window), tiles))
@@ -58,7 +59,10 @@ def is_faster(side: int, channels: int, *, is_trained: bool) -> bool:
 
 
 def transform_kernel(kernel: Any, side: int) -> Any:
-    """[3, 3, in, out] to [products, in, out]. An array stays one, which spares copies of it."""
+    """Returns a kernel [3, 3, in, out] as [products, in, out], for maps of this side.
+
+    A NumPy array stays one, which spares copies of it.
+    """
     taps = np.kron(_line(side).taps, _line(side).taps).astype(np.float32)
     library = np if isinstance(kernel, np.ndarray) else tf
     transformed = library.matmul(taps, library.reshape(kernel, [9, -1]))
@@ -66,8 +70,9 @@ def transform_kernel(kernel: Any, side: int) -> Any:
 
 
 def convolve(x: tf.Tensor, transformed_kernel: tf.Tensor) -> tf.Tensor:
-    """Equals `conv2d(x, kernel, 1, "SAME")` for a square map. Images never mix."""
-    side, (products, channels, filters) = x.shape[1], transformed_kernel.shape
+    """Returns `conv2d(x, kernel, 1, "SAME")` for square maps, given `transform_kernel`'s result."""
+    side = x.shape[1]
+    products, channels, filters = transformed_kernel.shape
     line, cells = _line(side), side * side
     inputs = np.einsum("aty,bux->abtuyx", line.inputs, line.inputs).reshape(-1, cells)
     outputs = np.einsum("yat,xbu->yxabtu", line.outputs, line.outputs).reshape(cells, -1)

@@ -19,12 +19,14 @@ def check_network(classifier: Classifier, what: str) -> None:
     The trained weights are moved from their start, where zeros could hide such a dependence.
     """
     assert classifier.extractor
-    images, rng = made_up_images(classifier.extractor.image_size), generator(0, "probe weights")
+    images = made_up_images(classifier.extractor.image_size)
+    rng = generator(0, "probe weights")
     with blamed_on(what):
         initial = classifier.initial_weights()
     groups = len(images) if classifier.shares_backbone else 1
     weights = {
-        name: value + rng.standard_normal((groups, *value.shape), np.float32) * _step(value)
+        name: value
+        + rng.standard_normal((groups, *value.shape), np.float32) * _perturbation_scale(value)
         for name, value in initial.items()
     }
     labels = rng.integers(2, size=(len(images), *classifier.batch_spec().labels.shape[1:]))
@@ -65,8 +67,8 @@ def made_up_step(classifier: Classifier) -> tuple[dict[str, np.ndarray], Batch]:
     return weights, Batch.of(inputs, labels, np.array([2]))
 
 
-def _step(value: np.ndarray) -> np.float32:
-    """A tenth of a weight's usual size."""
+def _perturbation_scale(value: np.ndarray) -> np.float32:
+    """Returns a tenth of a weight's root mean square, or 0.01 if that is zero."""
     return np.float32(0.1 * (np.sqrt(np.mean(np.square(value))) or 0.1))
 
 
@@ -87,7 +89,7 @@ def _mixes_groups(
     labels: np.ndarray,
     what: str,
 ) -> bool:
-    """Each image is a client with weights of its own, whose gradient must be its own too."""
+    """Returns whether a client's gradient depends on others, with one image for each client."""
 
     def by_group(weights: Tensors, batch: Batch) -> Tensors:
         gradients = classifier.gradients(weights, batch).summed()

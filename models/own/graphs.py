@@ -18,7 +18,7 @@ from tensorflow.python.framework.convert_to_constants import (
 
 
 def frozen_graph(traced: Any) -> tuple[tf.compat.v1.GraphDef, list[str], list[str]]:
-    """A concrete function's graph with its weights as constants, and its inputs and outputs."""
+    """Returns a concrete function's graph with constant weights, and its input and output names."""
     frozen, graph = convert_variables_to_constants_v2_as_graph(
         traced, lower_control_flow=False, aggressive_inlining=True
     )
@@ -46,9 +46,14 @@ class PureGraph:
 
     @classmethod
     def of(cls, traced: Any, names: Sequence[str | None]) -> Self:
-        """`names` has one for each tensor that `traced` captured. None leaves it a constant."""
+        """Returns the graph of a concrete function, with placeholders for its named weights.
+
+        `names` has an entry for each tensor that `traced` captured. None leaves that one a
+        constant.
+        """
         graph, inputs, outputs = frozen_graph(traced)
-        nodes, weights = {node.name: node for node in graph.node}, {}
+        nodes = {node.name: node for node in graph.node}
+        weights = {}
         for name, capture in zip(names, traced.graph.internal_captures, strict=True):
             if name and (node := nodes.get(capture.op.name)):
                 node.op = "Placeholder"
@@ -58,7 +63,7 @@ class PureGraph:
         return cls(base64.b64encode(graph.SerializeToString()).decode(), inputs, outputs, weights)
 
     def function(self) -> Callable[[Sequence[tf.Tensor], Mapping[str, tf.Tensor]], list[tf.Tensor]]:
-        """From the inputs and the weights to the outputs. No gradient flows through it."""
+        """Returns a function from inputs and weights to outputs. No gradient flows through it."""
         graph = tf.compat.v1.GraphDef.FromString(base64.b64decode(self.encoded))
         refuse_state(graph, "The stored model")  # A file from elsewhere must not write to disk.
 
@@ -75,7 +80,7 @@ class PureGraph:
 
 
 def structure_digest(graph: tf.compat.v1.GraphDef) -> str:
-    """Of what a graph computes. Names are left out, since Keras numbers them by the process."""
+    """Returns a digest of what a graph computes, without the names, which vary by process."""
     functions = {function.signature.name: function for function in graph.library.function}
 
     @functools.cache

@@ -6,5 +6,8 @@ from filmfed.backend import tf
 
 
 def tf_variable(variable: Any) -> tf.Variable:
-    """tf-keras's variables are TensorFlow's. Those of Keras 3 wrap one."""
+    """Returns a Keras variable's `tf.Variable`.
+
+    In tf-keras it is one, and in Keras 3 it wraps one.
+    """
     return variable if isinstance(variable, tf.Variable) else variable.value

@@ -26,7 +26,7 @@ class TracedModel(Extractor):
 
     Args:
       described: What `of` found, in a form that JSON holds.
-      weights: By name. Others are passed over.
+      weights: Its weights by name. Any others are ignored.
     """
 
     chooses_weights = True
@@ -52,12 +52,14 @@ class TracedModel(Extractor):
         variables: Sequence[tf.Variable] = (),
         what: str = "The model",
     ) -> Self:
-        """Traces a function of float32 images. It is never run, so its variables cannot change.
+        """Returns the trace of a function of float32 images.
+
+        It is never run, so no variable changes.
 
         Args:
-          network: From [images, image_size, image_size, 3] to one tensor.
+          network: Maps [images, image_size, image_size, 3] to one tensor.
           image_size: The side of its input.
-          variables: Those to train.
+          variables: The variables to train.
           what: Its name in messages.
         """
 
@@ -102,7 +104,7 @@ class TracedModel(Extractor):
 
     @classmethod
     def of_keras(cls, model: Any, what: str) -> Self:
-        """A model of Keras 3 or tf-keras, in inference mode, with its trainable variables."""
+        """Returns the trace of a Keras model in inference mode. `what` is its name in messages."""
         shape = getattr(model, "input_shape", None)
         if not (isinstance(shape, tuple) and shape[1] and shape[1:] == (shape[1], shape[1], 3)):
             raise InputError(
@@ -117,16 +119,18 @@ class TracedModel(Extractor):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Of the operations, the weights and the choice of trainable ones, in any process."""
+        """A digest of the operations, the weights and which are trainable, alike in any process."""
         return digest(self.described["structure"], self.trainable, *self._weights.values())
 
     @functools.cached_property
     def sites(self) -> dict[str, Site]:
+        """A single site, which holds all the trainable weights."""
         specs = {name: WeightSpec(self._weights[name].shape) for name in self.trainable}
         return {"trainable": Site("trainable", weights=specs)}
 
     @property
     def frozen(self) -> Weights:
+        """The weights as they were traced, by name."""
         return self._weights
 
     @functools.cached_property
@@ -139,6 +143,7 @@ class TracedModel(Extractor):
         adapted: Mapping[str, tf.Tensor],
         adapters: Adapters | None = None,
     ) -> tf.Tensor:
+        """Returns the forward graph's output. Its gradient is that of the backward graph."""
         images = tf.cast(images, tf.float32)
         weights = {
             name: tf.convert_to_tensor(adapted[name])
@@ -159,6 +164,7 @@ class TracedModel(Extractor):
         return with_gradients(*trained) if trained else forward()
 
     def replica(self) -> "TracedModel":
+        """Returns a copy that keeps its tensors on the device where it is first used."""
         return TracedModel(self.described, self._weights)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.errors import InputError
+from filmfed.extras import import_extra
 from filmfed.files import to_json
 from filmfed.models.own.graphs import frozen_graph
 from filmfed.models.saving import keras_files
@@ -23,22 +24,23 @@ _ONNX_OPSET = 17
 
 
 def write_keras(trained: TrainedModel, path: Path) -> None:
-    """Its `head` layer has the attributes `class_names` and `privacy_statement`."""
+    """Writes a `.keras` file, whose `head` layer has `class_names` and `privacy_statement`."""
     keras_files.write_keras_file(classifier_model(trained), path)
 
 
 def write_saved_model(trained: TrainedModel, folder: Path) -> None:
-    """With `model.json` and `privacy.txt` in the folder."""
+    """Writes a SavedModel to a folder, with `model.json` and `privacy.txt` in it."""
     keras_files.write_saved_model(classifier_model(trained), folder)
     for name, text in _documents(trained).items():
         (folder / name).write_text(text, "utf-8")
 
 
 def write_tflite(trained: TrainedModel, path: Path) -> None:
-    """The file is also a zip archive of its documents, as TFLite's associated files are."""
+    """Writes a TFLite file that is also a zip archive of its labels and its privacy statement."""
     function, spec = _inference(trained)
     module = tf.train.Checkpoint()  # A bare object whose attributes are saved.
-    module.held = extractor.trackables() if (extractor := trained.classifier.extractor) else []
+    extractor = trained.classifier.extractor
+    module.held = extractor.trackables() if extractor else []
     converter = tf.lite.TFLiteConverter.from_concrete_functions(
         [function.get_concrete_function(spec)], module
     )
@@ -50,12 +52,9 @@ def write_tflite(trained: TrainedModel, path: Path) -> None:
 
 
 def write_onnx(trained: TrainedModel, path: Path) -> None:
-    """Its metadata has `class_names` and `privacy`, as JSON, and `privacy_statement`."""
-    try:
-        import onnx
-        import tf2onnx
-    except ImportError:
-        raise InputError("ONNX needs tf2onnx. Install filmfed with its `onnx` extra.") from None
+    """Writes an ONNX file, with the metadata `class_names`, `privacy` and `privacy_statement`."""
+    tf2onnx = import_extra("tf2onnx", "onnx", "Exporting to ONNX")
+    onnx = import_extra("onnx", "onnx", "Exporting to ONNX")
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     function, spec = _inference(trained)
     graph, inputs, outputs = frozen_graph(function.get_concrete_function(spec))
@@ -89,12 +88,8 @@ def _erfc_by_erf(graph: Any, node: Any, *_: Any, **__: Any) -> None:
 
 
 def _facts(trained: TrainedModel) -> str:
-    return to_json(
-        {
-            "class_names": trained.class_names,
-            "privacy": trained.guarantee and trained.guarantee.to_dict(),
-        }
-    )
+    privacy = trained.guarantee.to_dict() if trained.guarantee else None
+    return to_json({"class_names": trained.class_names, "privacy": privacy})
 
 
 def _documents(trained: TrainedModel) -> dict[str, str]:
@@ -102,7 +97,7 @@ def _documents(trained: TrainedModel) -> dict[str, str]:
 
 
 def _inference(trained: TrainedModel) -> tuple[Any, tf.TensorSpec]:
-    """A function from float32 inputs to logits, with the weights as constants, and its input."""
+    """Returns a function from float32 inputs to logits, with constant weights, and its input."""
     classifier, extractor = trained.classifier, trained.classifier.extractor
     head = dataclasses.replace(classifier, extractor=None)
     spec = tf.TensorSpec([None, *classifier.feature_shape], name="features")

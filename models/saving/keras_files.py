@@ -26,7 +26,10 @@ _EXPORTS = (
 
 
 def read_keras_file(path: Path) -> tf.keras.Model:
-    """No Keras opens the files of another, so exports are rebuilt here, layer by layer."""
+    """Returns the model in a `.keras` file.
+
+    Keras 3 and tf-keras cannot open each other's files, so an export is rebuilt layer by layer.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
             described = json.loads(archive.read("config.json"))
@@ -64,14 +67,14 @@ def _untagged(value: Any) -> Any:
 
 
 def write_keras_file(model: tf.keras.Model, path: Path) -> None:
-    """It needs filmfed to load, but none of the user's own classes."""
+    """Writes a `.keras` file, which needs filmfed to load, but none of the user's own classes."""
     if any(isinstance(layer, ExtractorLayer) for layer in model.layers):
         raise InputError("A .keras file cannot hold a hub model. Export it to a folder.")
     model.save(path)
 
 
 def write_saved_model(model: tf.keras.Model, folder: Path) -> None:
-    """It can be called, served, or wrapped in `hub.KerasLayer`."""
+    """Writes a SavedModel that can be called, served, or wrapped in `hub.KerasLayer`."""
     spec = tf.TensorSpec(model.inputs[0].shape, tf.float32, model.layers[0].name)
 
     @tf.function(autograph=False)

@@ -17,7 +17,7 @@ from filmfed.models.classifier import Classifier, Normalization
 from filmfed.models.extractor import Extractor
 from filmfed.models.ops.layers import Layers, Options
 from filmfed.models.own.traced import TracedModel
-from filmfed.models.saving.trained import TrainedModel
+from filmfed.models.saving.trained import HEAD_FIELDS, TrainedModel
 from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import statement
 
@@ -37,16 +37,18 @@ class _NamedWeights(tf.keras.layers.Layer):
         ]
 
     def tensors(self) -> dict[str, tf.Tensor]:
+        """Returns the variables' values, by name."""
         return dict(zip(self._names, map(tf.convert_to_tensor, self.values), strict=True))
 
     def assign(self, weights: Weights) -> None:
+        """Sets each variable to the weight of its name."""
         for name, variable in zip(self._names, self.values, strict=True):
             variable.assign(weights[name])
 
 
 @_register
 class BackboneLayer(_NamedWeights):
-    """Images to features. The weights of `adaptation` are trainable; batch statistics never.
+    """A layer from images to features. Only the weights of `adaptation` are trainable.
 
     Args:
       model_type: With `image_size`, `options` and `checkpoint`, the fields of its `Architecture`.
@@ -80,6 +82,7 @@ class BackboneLayer(_NamedWeights):
         self._add(shapes, self._adapted.initial)
 
     def get_config(self) -> dict[str, Any]:
+        """Returns the constructor's arguments, for Keras to save."""
         settings = self._settings.recorded()
         return {
             **super().get_config(),
@@ -91,6 +94,7 @@ class BackboneLayer(_NamedWeights):
 
     @tf.autograph.experimental.do_not_convert
     def call(self, images: tf.Tensor, **_: Any) -> tf.Tensor:
+        """Returns the features of images with pixels from 0 to 255."""
         weights = self.tensors()
         layers = Layers(None, weights, adapters=self._adapted.split(weights)[1])
         return self._architecture(layers, tf.cast(images, tf.float32) / 255)
@@ -98,25 +102,28 @@ class BackboneLayer(_NamedWeights):
 
 @_register
 class TracedLayer(_NamedWeights):
-    """A user's own network. `described` is that of its `TracedModel`, as JSON."""
+    """A user's own network as a layer. `described` is that of its `TracedModel`, as JSON."""
 
     def __init__(self, described: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._described, facts = described, json.loads(described)
+        self._described = described
+        facts = json.loads(described)
         blank = {name: np.zeros(shape, np.float32) for name, shape in facts["shapes"].items()}
         self._network = TracedModel(facts, blank)
         self._add(facts["shapes"], facts["trainable"])
 
     def get_config(self) -> dict[str, Any]:
+        """Returns the constructor's arguments, for Keras to save."""
         return {**super().get_config(), "described": self._described}
 
     @tf.autograph.experimental.do_not_convert
     def call(self, images: tf.Tensor, **_: Any) -> tf.Tensor:
+        """Returns the network's output for images with pixels from 0 to 255."""
         return self._network.features(images, self.tensors())
 
 
 class ExtractorLayer(tf.keras.layers.Layer):
-    """Any other extractor, frozen. A `.keras` file cannot hold it."""
+    """Any other extractor as a frozen layer. A `.keras` file cannot hold it."""
 
     def __init__(self, extractor: Extractor, adapted: AdaptedWeights, trained: Weights) -> None:
         super().__init__()
@@ -125,12 +132,13 @@ class ExtractorLayer(tf.keras.layers.Layer):
 
     @tf.autograph.experimental.do_not_convert
     def call(self, images: tf.Tensor, **_: Any) -> tf.Tensor:
+        """Returns the features of images with pixels from 0 to 255."""
         return self._features(images)
 
 
 @_register
 class HeadLayer(_NamedWeights):
-    """Features to logits. It carries the class names and the privacy statement."""
+    """A layer from features to logits. It carries the class names and the privacy statement."""
 
     def __init__(
         self,
@@ -153,6 +161,7 @@ class HeadLayer(_NamedWeights):
         self._add(shapes, shapes)
 
     def get_config(self) -> dict[str, Any]:
+        """Returns the constructor's arguments, for Keras to save."""
         return {
             **super().get_config(),
             "classifier": dict(self._settings[0]),
@@ -163,12 +172,13 @@ class HeadLayer(_NamedWeights):
 
     @tf.autograph.experimental.do_not_convert
     def call(self, features: tf.Tensor, **_: Any) -> tf.Tensor:
+        """Returns the logits [examples, classes]."""
         return self._classifier.logits(self.tensors(), features)
 
 
 @functools.singledispatch
 def _layer_of(extractor: Extractor, adapted: AdaptedWeights, trained: Weights) -> Any:
-    """A trained extractor as a Keras layer."""
+    """Returns a trained extractor as a Keras layer."""
     return ExtractorLayer(extractor, adapted, trained)
 
 
@@ -198,10 +208,10 @@ def _images(extractor: Extractor) -> Any:
 
 
 def keras_backbone(model_type: str = "resnet18", **settings: Any) -> tf.keras.Model:
-    """A pretrained backbone, from images with pixels from 0 to 255 to features.
+    """Returns a pretrained backbone as a Keras model, from pixels from 0 to 255 to features.
 
     Args:
-      model_type: As the flag.
+      model_type: A value of --model_type.
       **settings: Other flags, such as `image_size`. `adaptation` says which weights are trainable.
     """
     chosen = ModelSettings(model_type=model_type, **settings)
@@ -219,11 +229,10 @@ def keras_backbone(model_type: str = "resnet18", **settings: Any) -> tf.keras.Mo
 
 
 def classifier_model(trained: TrainedModel) -> tf.keras.Model:
-    """A finished run's classifier, from images or the user's own features to logits."""
+    """Returns a trained model as a Keras model, from images or feature vectors to logits."""
     classifier, extractor = trained.classifier, trained.classifier.extractor
-    shape = ("feature_shape", "num_classes", "multi_label", "cnn", "hidden_units", "has_head")
     head = HeadLayer(
-        {name: getattr(classifier, name) for name in shape},
+        {name: getattr(classifier, name) for name in ("feature_shape", *HEAD_FIELDS)},
         plain(dataclasses.asdict(classifier.normalization)),
         list(trained.class_names),
         statement(trained.guarantee),
@@ -233,5 +242,6 @@ def classifier_model(trained: TrainedModel) -> tf.keras.Model:
     if extractor is None:
         features = tf.keras.Input(classifier.feature_shape, name="features")
         return tf.keras.Model(features, head(features))
-    images, layer = _images(extractor), _layer_of(extractor, classifier.adapted, trained.weights)
+    images = _images(extractor)
+    layer = _layer_of(extractor, classifier.adapted, trained.weights)
     return tf.keras.Model(images, head(layer(images)))

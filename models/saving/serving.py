@@ -41,6 +41,7 @@ class TrainedRunSettings(Settings):
     )
 
     def load(self) -> "TrainedModel":
+        """Returns the trained model of the run at `run_dir`."""
         if not self.run_dir:
             raise InputError("Give --run_dir, the folder of a finished run.")
         from filmfed.models.saving.trained import load_trained
@@ -68,6 +69,11 @@ class ExportConfig(TrainedRunSettings):
 
 @dataclasses.dataclass(frozen=True)
 class Predictions:
+    """A trained model's probabilities [examples, classes], and the name of each example.
+
+    `guarantee` is the model's, or None if it was trained without privacy.
+    """
+
     names: list[str]
     probabilities: np.ndarray
     class_names: tuple[str, ...]
@@ -75,14 +81,14 @@ class Predictions:
     guarantee: Guarantee | None
 
     def chosen(self) -> list[np.ndarray]:
-        """The indices of each example's labels."""
+        """Returns each example's likeliest class, or if multi-label all above 0.5, as indices."""
         if self.multi_label:
             return [np.flatnonzero(row > 0.5) for row in self.probabilities]
         return list(self.probabilities.argmax(1)[:, None])
 
 
 def predict(config: PredictConfig) -> Predictions:
-    """A finished run's probabilities for the images, or the test split, at `data_path`."""
+    """Returns a finished run's predictions for the images, or the test split, at `data_path`."""
     from scipy import special
 
     from filmfed.imagesets.dataset import Images, Split, Vectors
@@ -124,7 +130,10 @@ def predict(config: PredictConfig) -> Predictions:
 
 
 def load_keras_model(run_dir: str | Path, restore_model_path: str | None = None) -> Any:
-    """A finished run, or a `.keras` file from `export`, as a Keras model that gives logits."""
+    """Returns a finished run, or a `.keras` file from `export`, as a Keras model of logits.
+
+    `restore_model_path` says where the backbone's weights are, if the run's folder does not.
+    """
     from filmfed.models.saving import keras_files, keras_models
 
     if str(run_dir).lower().endswith(".keras"):
@@ -143,7 +152,8 @@ def export(config: ExportConfig) -> Path:
         raise InputError(
             "Give --export_path: a new .keras, .tflite or .onnx file, or a new folder."
         )
-    target, suffix = Path(config.export_path).expanduser(), _format_of(config.export_path)
+    target = Path(config.export_path).expanduser()
+    suffix = _format_of(config.export_path)
     if target.exists():
         raise InputError(f"{target} exists already. Choose another --export_path, or delete it.")
     trained = config.load()
@@ -162,7 +172,7 @@ def export(config: ExportConfig) -> Path:
 
 
 def _format_of(path: str) -> str:
-    """A key of `_WRITERS`."""
+    """Returns the key of `_WRITERS` that a path's suffix names."""
     suffix = Path(path).suffix.lower()
     if suffix in _WRITERS:
         return suffix

@@ -24,13 +24,13 @@ from filmfed.runs.release import Release, backbone_path
 from filmfed.runs.stored import WEIGHTS
 
 _STATISTICS = ("offset", "scale")
-_SHAPE_FIELDS = ("num_classes", "multi_label", "cnn", "hidden_units", "has_head")
+HEAD_FIELDS = ("num_classes", "multi_label", "cnn", "hidden_units", "has_head")
 _CONSTANT = "constant."
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainedModel:
-    """The classifier reads images, unless it was trained on the user's own features.
+    """A loaded model. It reads images, unless it was trained on the user's own features.
 
     `pixel_max` is the run's --pixel_max, by which arrays are read for it.
     """
@@ -54,7 +54,7 @@ def save_trained(
     """Stores the trained weights, and which frozen ones go with them. It stores no path.
 
     Args:
-      folder: The run's.
+      folder: The run's folder.
       model: What was trained.
       extractor: Its backbone, even if it read cached features. None for feature vectors.
       backbone: The flags that build that backbone. Without them, it is stored whole, as a graph.
@@ -63,25 +63,26 @@ def save_trained(
     """
     classifier = model.classifier
     arrays = {name: np.asarray(value) for name, value in model.weights.items()}
+    adaptation = classifier.adapted.adaptation
     traced, flags = None, None
+    has_own_backbone = False
     if extractor and backbone:
-        flags = (
-            backbone.recorded() | AdaptationSettings.of(classifier.adapted.adaptation).recorded()
-        )
+        flags = backbone.recorded() | AdaptationSettings.of(adaptation).recorded()
+        has_own_backbone = bool(flags.pop("restore_model_path"))
     elif extractor:
         traced = _traced(extractor, classifier, arrays)
         arrays = traced.frozen | arrays
     arrays |= {_CONSTANT + name: value for name, value in classifier.adapted.constants.items()}
     arrays |= {f"normalization.{name}": x for name, x in classifier.statistics().items()}
     notes = {
-        "has_own_backbone": bool(flags and flags.pop("restore_model_path")),
+        "has_own_backbone": has_own_backbone,
         "backbone": flags,
         "backbone_weights": extractor.weights_fingerprint if extractor else None,
         "traced": traced.described if traced else None,
         "seed": classifier.seed,
         "classifier": {
-            "adaptation": classifier.adapted.adaptation.name,
-            **{name: getattr(classifier, name) for name in _SHAPE_FIELDS},
+            "adaptation": adaptation.name,
+            **{name: getattr(classifier, name) for name in HEAD_FIELDS},
         },
         "feature_shape": classifier.feature_shape,
         "normalization": [classifier.normalization.kind, classifier.normalization.groups],
@@ -113,7 +114,7 @@ def _restored(classifier: Classifier, arrays: Weights, notes: Mapping[str, Any])
 
 
 def load_trained(run_dir: str | Path, restore_model_path: str | None = None) -> TrainedModel:
-    """Builds the model of a run's release, from the run's folder or from the release's own.
+    """Returns the model of a run's release, from the run's folder or from the release's own.
 
     `restore_model_path` says where the backbone's weights are, if the folder does not.
     """

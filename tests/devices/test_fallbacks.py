@@ -10,9 +10,10 @@ from filmfed.fl.clients.sgd import Sgd
 from filmfed.models.backbones.backbone import load_extractor
 from filmfed.models.backbones.precision import why_not_bfloat16
 from filmfed.models.catalog import BackboneSettings
-from filmfed.training.task import Task
+from filmfed.training.identity import identity_of
 from tests.fl import small
 from tests.fl.bench import images
+from tests.specs import spec_of, task_of
 
 
 def resizing_model(interpolation):
@@ -43,7 +44,8 @@ def test_a_client_rule_that_xla_cannot_compile_trains_uncompiled(tmp_path, capsy
             return {n: tf.strings.to_number(tf.as_string(x)) for n, x in change.items()}, memory
 
     config = small.config(tmp_path, compile="always")
-    result = fl.train(config, small.vectors(), client_rule=ThroughText(config))
+    rule = ThroughText(spec_of(config).rounds.client)
+    result = fl.train(config, small.vectors(), client_rule=rule)
     assert "The client rule has operations that XLA cannot" in capsys.readouterr().err
     assert result["compilations"] == 0 and result["test"]["accuracy"] > 0.9
 
@@ -51,14 +53,14 @@ def test_a_client_rule_that_xla_cannot_compile_trains_uncompiled(tmp_path, capsy
 def test_a_cpu_stays_in_float32_and_still_resumes_what_it_began_in_bfloat16(monkeypatch, capsys):
     def task(**settings):
         config = small.config("unused", compile="always", **small.TINY_RESNET | settings)
-        return Task(config, images())
+        return task_of(config, images())
 
     exact, asked = task(), task(mixed_precision=True)
     assert "is for GPUs. This run stays in float32." in capsys.readouterr().err
     assert asked.extractor.fingerprint == exact.extractor.fingerprint
     monkeypatch.setattr("filmfed.training.task.why_not_bfloat16", lambda *_: None)
     train = exact.dataset.train
-    assert asked.identity(train) == task(mixed_precision=True).identity(train)
+    assert identity_of(asked, train) == identity_of(task(mixed_precision=True), train)
 
 
 @pytest.mark.parametrize(("factor", "is_kept"), [(1, True), (1.1, False), (np.inf, False)])

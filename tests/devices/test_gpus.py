@@ -15,7 +15,9 @@ from filmfed.devices import placement as devices
 from filmfed.devices.program_cache import keep_compiled_programs
 from filmfed.errors import InputError
 from filmfed.flags import launcher
+from filmfed.training.task import placement_of
 from tests.devices.fake_cards import A100, H100, H100_ON_535, OUT_OF_MEMORY, T4, V100
+from tests.specs import request_of
 
 
 @pytest.mark.parametrize(
@@ -87,7 +89,7 @@ def test_a_noise_seed_makes_xla_deterministic_or_says_that_it_is_too_late(
     monkeypatch.setattr(gpus, "usable_gpus", functools.cache(dict))
     if is_late:
         gpus.usable_gpus()
-    devices.Placement.detect(fl.FederatedConfig(noise_seed=noise_seed))
+    placement_of(request_of(fl.FederatedConfig(epsilon=1, noise_seed=noise_seed)).execution)
     assert ("--xla_gpu_deterministic_ops=true" in os.environ["XLA_FLAGS"]) == is_set
     assert ("only up to rounding" in capsys.readouterr().err) == is_late
 

@@ -11,9 +11,13 @@ from filmfed.errors import InputError
 from filmfed.files import cache_directory
 from filmfed.imagesets import from_arrays
 from filmfed.models import feature_cache
-from filmfed.models.catalog import ModelSettings
-from filmfed.training.task import Task
+from tests import specs
 from tests.fl import small
+from tests.models.tiny_backbones import RESNET
+
+
+def task_of(data, seed=0, **settings):
+    return specs.task_of(small.config("unused", **RESNET | settings), data, seed=seed)
 
 
 @pytest.fixture(autouse=True)
@@ -52,11 +56,7 @@ def test_an_image_is_seen_once_and_a_stale_cache_never(monkeypatch):
 
     def features(arrays=arrays, seed=0, **settings):
         loaded.clear()
-        task = Task(
-            ModelSettings(adaptation="head", **small.TINY_RESNET | settings),
-            from_arrays(arrays),
-            seed=seed,
-        )
+        task = task_of(from_arrays(arrays), seed, **settings)
         return task.inputs(task.dataset.train, training=True).read(
             np.arange(18), np.arange(18, dtype="u8")
         ), len(loaded)
@@ -82,16 +82,15 @@ def test_an_image_is_seen_once_and_a_stale_cache_never(monkeypatch):
 @pytest.mark.parametrize("wrong", [np.inf, np.nan])
 def test_features_that_are_not_finite_are_refused_and_never_read_from_the_cache(monkeypatch, wrong):
     data, features = from_arrays(small.image_arrays()), feature_cache._features
-    settings = ModelSettings(adaptation="head", **small.TINY_RESNET)
     with monkeypatch.context() as patch:
         patch.setattr(feature_cache, "_features", lambda *given: features(*given) + wrong)
         with pytest.raises(InputError, match="NaN or infinite"):
-            Task(settings, data).features(data.train)
-    task = Task(settings, data)
+            task_of(data).features(data.train)
+    task = task_of(data)
     cache = feature_cache.feature_cache(task.extractor, data.train.source)
     assert cache.path.stat().st_size == 0
 
-    cache.write(data.train.rows, np.full((18, 8), wrong))  # As release 1.1.0 could.
+    cache.write(data.train.rows, np.full((18, 4), wrong))  # As release 1.1.0 could.
     assert np.isfinite(task.features(data.train).read(np.arange(18))).all()
 
 
@@ -106,7 +105,7 @@ def test_one_image_whose_features_are_not_finite_counts_as_zero(monkeypatch, cap
 
     monkeypatch.setattr(feature_cache, "_features", over_brightness)
     data = from_arrays(arrays)
-    task = Task(ModelSettings(adaptation="head", **small.TINY_RESNET), data)
+    task = task_of(data)
     found = task.features(data.train).read(np.arange(18))
     assert np.isfinite(found).all() and list(np.flatnonzero(~found.any(1))) == [3]
     assert "1 images have NaN" in capsys.readouterr().err

@@ -9,12 +9,12 @@ _MAJOR_ATTRIBUTE, _MINOR_ATTRIBUTE, _VIRTUAL_MEMORY_ATTRIBUTE = 75, 76, 102
 
 @dataclasses.dataclass(frozen=True)
 class Card:
-    """One GPU.
+    """One GPU, as its driver describes it.
 
     Attributes:
       name: Such as "NVIDIA H100 80GB HBM3".
       capability: Its compute capability, as (major, minor).
-      memory: In bytes.
+      memory: Its memory, in bytes.
       has_virtual_memory: Whether it offers CUDA's virtual memory management.
       driver_cuda: The newest CUDA that its driver runs, as (major, minor).
     """
@@ -32,7 +32,7 @@ class Card:
 
 
 def cards() -> list[Card]:
-    """Returns those that CUDA_VISIBLE_DEVICES leaves, in TensorFlow's order, or none."""
+    """Returns the GPUs that CUDA_VISIBLE_DEVICES leaves, in TensorFlow's order, if any."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:

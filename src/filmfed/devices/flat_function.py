@@ -14,10 +14,11 @@ def call_flat(traced: Any, tensors: Sequence[tf.Tensor]) -> Any:
 
 
 class FlatFunction:
-    """Passes its arguments as a flat list, whose types must be those of the signature.
+    """A traced function that is cheap to call, since it passes its arguments as a flat list.
 
-    Under XLA, or without a signature, it traces once for each set of shapes. Without a placement,
-    it is never compiled by XLA. With `trains`, the placement counts what it compiles.
+    The arguments must have the types of `signature`. Under XLA, or without a signature, it traces
+    once for each set of shapes. Without a placement, it is never compiled by XLA. With `trains`,
+    the placement counts what it compiles.
     """
 
     def __init__(
@@ -28,8 +29,9 @@ class FlatFunction:
         *,
         trains: bool = False,
     ) -> None:
-        self._xla = bool(placement and placement.xla)
-        self._function, self._signature = function, None if self._xla else signature
+        self._xla = placement.xla if placement else False
+        self._function = function
+        self._signature = None if self._xla else signature
         self._programs = placement.training_programs if placement and self._xla and trains else []
         self._traced: dict[Hashable, Callable[..., Any]] = {}
         self._lock = threading.Lock()

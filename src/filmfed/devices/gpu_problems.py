@@ -37,6 +37,7 @@ class Driver:
 
 
 def nvidia_driver() -> Driver | None:
+    """Returns what `nvidia-smi` says of the driver, or None if the machine shows no sign of one."""
     query = ["nvidia-smi", "--query-gpu=driver_version,name", "--format=csv,noheader"]
     try:
         answer = subprocess.run(query, capture_output=True, text=True, timeout=15, check=False)
@@ -77,7 +78,7 @@ def why_card_would_fail(card: Card) -> str | None:
 
 
 def why_gpu_is_unused() -> str | None:
-    """The cause and its remedy. None if TensorFlow lists a GPU, or the machine has none."""
+    """Returns the cause and its remedy, or None if TensorFlow lists a GPU or there is none."""
     if tf.config.list_physical_devices("GPU"):
         return None
     if (platform.system(), platform.machine()) == ("Darwin", "arm64"):

@@ -42,8 +42,9 @@ def usable_gpus() -> dict[str, Card]:
     keep_compiled_programs(found)
     listed = dict(zip(tf.config.list_physical_devices("GPU"), found, strict=False))
     visible = {device: listed[device] for device in tf.config.get_visible_devices("GPU")}
-    usable = [device for device, card in visible.items() if not why_card_would_fail(card)]
-    if problems := " ".join(sorted({*filter(None, map(why_card_would_fail, visible.values()))})):
+    reasons = {device: why_card_would_fail(card) for device, card in visible.items()}
+    usable = [device for device, reason in reasons.items() if not reason]
+    if problems := " ".join(sorted({reason for reason in reasons.values() if reason})):
         try:
             tf.config.set_visible_devices(usable, "GPU")
         except RuntimeError:

@@ -31,12 +31,12 @@ _CPU_GRADIENT_NUMBERS, _GPU_GRADIENT_NUMBERS = 2**25, 2**29
 
 @dataclasses.dataclass(frozen=True)
 class Placement:
-    """Settings that change speed, and results only by rounding.
+    """The devices of a run, and how they work. It changes speed, and results only by rounding.
 
     Attributes:
-      devices: Each holds one copy of the backbone.
-      threads_per_device: Threads that each run their own batches. On a CPU, independent batches keep
-        the cores busier than one batch split across them. On a GPU, one loads while one computes.
+      devices: TensorFlow's names of the devices. Each holds one copy of the backbone.
+      threads_per_device: How many batches a device works on at once. On a CPU, that keeps the
+        cores busier than one batch split across them. On a GPU, one loads while one computes.
       xla: Whether steps are compiled, in fixed shapes, over data that stays on the device.
       resident_bytes: The most of a split that a device keeps. A larger one streams.
       training_programs: A name for each program that has been compiled for training.
@@ -50,8 +50,9 @@ class Placement:
 
     @classmethod
     def detect(cls, settings: DeviceSettings | None = None) -> "Placement":
-        """Every GPU, or else the CPU. A run's `settings` also set how a GPU computes."""
-        choice, gpus = settings.compile if settings else "auto", usable_gpus()
+        """Returns every usable GPU, or else the CPU. A run's `settings` also set TensorFloat-32."""
+        choice = settings.compile if settings else "auto"
+        gpus = usable_gpus()
         if gpus and settings:
             tf.config.experimental.enable_tensor_float_32_execution(settings.tf32)
         if settings and not gpus and (reason := why_gpu_is_unused()):
@@ -97,33 +98,37 @@ class Placement:
 
     @property
     def has_gpu(self) -> bool:
+        """Whether the devices are GPUs."""
         return "GPU" in self.devices[0]
 
     @property
     def compilations(self) -> int:
+        """The number of programs that have been compiled for training."""
         return len(self.training_programs)
 
     def images_per_pass(self, image_size: int) -> int:
+        """Returns how many images of this side go through a backbone at once, by default."""
         if self.xla or self.has_gpu:
             return min(_MOST_COMPILED_IMAGES, _COMPILED_PIXELS_A_PASS // image_size**2)
         return max(4, _CPU_PIXELS_A_PASS // image_size**2)
 
     def gradients_per_pass(self, numbers_each: int) -> int:
-        """How many examples' gradients of every weight are held at once."""
+        """Returns how many per-example gradients of this size are held at once."""
         most = _GPU_GRADIENT_NUMBERS if self.xla or self.has_gpu else _CPU_GRADIENT_NUMBERS
         return max(1, most // numbers_each)
 
     def features_per_pass(self, numbers_each: int) -> int:
+        """Returns how many feature vectors of this size go through a head at once, by default."""
         return max(16, _FEATURE_NUMBERS_A_PASS // numbers_each)
 
 
 def current_device() -> str:
-    """Where tensors are made in this thread."""
+    """Returns the name of the device on which this thread makes tensors."""
     return tf.identity(0.0).device
 
 
 def products_are_rounded() -> bool:
-    """Whether a float32 matrix product may round its factors to TensorFloat-32."""
+    """Returns whether a float32 matrix product may round its factors to TensorFloat-32."""
     return bool(usable_gpus()) and tf.config.experimental.tensor_float_32_execution_enabled()
 
 
@@ -138,14 +143,14 @@ class ReplicaPool(Generic[_Replica]):
             with tf.device(device):
                 self.replicas.append(build(index))
         for _ in range(placement.threads_per_device):
-            for thread in zip(placement.devices, self.replicas, strict=True):
-                self._free.put(thread)
+            for device, replica in zip(placement.devices, self.replicas, strict=True):
+                self._free.put((device, replica))
         self.threads = self._free.qsize()
 
     def map(
         self, task: Callable[[_Replica, _Item], _Result], items: Iterable[_Item]
     ) -> Iterator[_Result]:
-        """Results come in the order of the items, so that sums repeat bit for bit."""
+        """Yields `task(replica, item)` in the items' order, so that sums repeat bit for bit."""
 
         def run(item: _Item) -> _Result:
             device, replica = self._free.get()
@@ -156,7 +161,8 @@ class ReplicaPool(Generic[_Replica]):
                 self._free.put((device, replica))
 
         items = list(items)
-        return map_ahead(run, items, self.threads if min(self.threads, len(items)) > 1 else 0)
+        is_parallel = self.threads > 1 and len(items) > 1
+        return map_ahead(run, items, self.threads if is_parallel else 0)
 
 
 class PhysicalBatch:
@@ -166,7 +172,7 @@ class PhysicalBatch:
         self.size = size
 
     def fit(self, attempt: Callable[[int], _Result]) -> _Result:
-        """Calls `attempt(size)`, which must be safe to repeat, until it fits."""
+        """Returns `attempt(size)`, and repeats it at half the size while it runs out of memory."""
         while True:
             try:
                 return attempt(self.size)

@@ -12,12 +12,13 @@ _FLAG = "--tf_xla_persistent_cache_directory"
 
 
 def keep_compiled_programs(cards: Sequence[Card]) -> None:
-    """Names the folder. TensorFlow reads the flag once, when it first looks for devices.
+    """Tells XLA where to keep its programs. It must come before TensorFlow looks for devices.
 
     TensorFlow's own key leaves out the hardware, so each machine and kind of card gets a folder.
     Cards of different kinds in one process would load each other's programs, so they keep none.
     """
-    flags, kinds = os.environ.get("TF_XLA_FLAGS", ""), {str(card) for card in cards}
+    flags = os.environ.get("TF_XLA_FLAGS", "")
+    kinds = {str(card) for card in cards}
     if _FLAG in flags or len(kinds) > 1:
         return
     key = digest(platform.node(), *kinds, installed_versions(), os.environ.get("XLA_FLAGS"))

@@ -7,7 +7,6 @@ from filmfed import InputError, models
 from filmfed.backend import tf
 from filmfed.models.adaptations.lora import LoRA
 from filmfed.models.backbones.backbone import Architecture, Backbone, load_backbone
-from filmfed.models.backbones.vit import Transformer
 from filmfed.models.catalog import BackboneSettings
 from filmfed.models.classifier import Classifier
 from filmfed.models.gradients import Batch
@@ -16,21 +15,14 @@ from filmfed.privacy.secret import Secret
 from filmfed.training.means import PrivateMean
 from tests.fl import small
 from tests.fl.bench import Bench, images
+from tests.models.tiny_backbones import RESNET, TRANSFORMER
 
 
 def one_layer(layers, images, options):
     return layers.dense(255 * images[:, 0, 0, :2], "layer", 2, lora=True)
 
 
-def transformer(layers, images, options):
-    shape = {"width": 8, "depth": 2, "heads": 2, "patch": 4, "pretrained_grid": 4}
-    return Transformer(**shape, epsilon=1e-6)(layers, images)
-
-
-for network in (one_layer, transformer):
-    models.register_backbone(
-        f"lora_{network.__name__}", models.BackboneEntry(f"{__name__}:{network.__name__}")
-    )
+models.register_backbone("lora_one_layer", models.BackboneEntry(f"{__name__}:one_layer"))
 
 
 def constant(values):
@@ -90,7 +82,7 @@ def test_a_is_orthonormal_follows_the_seed_and_is_sent_only_if_it_is_trained():
 
 @pytest.mark.parametrize(("route", "train_a"), [("never", True), ("always", False)])
 def test_a_cohort_equals_its_clients_one_at_a_time(route, train_a):
-    settings = small.TINY_RESNET | {"feature_block": 1, "client_epochs_per_round": 1}
+    settings = RESNET | {"client_epochs_per_round": 1}
     bench = Bench(images(), adaptation="lora", lora_train_a=train_a, compile=route, **settings)
     expected = bench.one_at_a_time([0, 1, 3])
     assert all(np.abs(update).max() > 1e-7 for update in expected.values())
@@ -99,7 +91,7 @@ def test_a_cohort_equals_its_clients_one_at_a_time(route, train_a):
 
 
 @pytest.mark.parametrize("train_a", [False, True])
-@pytest.mark.parametrize("model_type", ["resnet18", "lora_transformer"])
+@pytest.mark.parametrize("model_type", ["resnet18", TRANSFORMER["model_type"]])
 def test_dp_sgd_clips_each_examples_own_gradient(model_type, train_a):
     classifier, labels = classifier_of(model_type, LoRA(2, train_a)), np.arange(3)
     weights, pixels = constant(moved(classifier)), small.image_arrays()["x_test"][:3]
@@ -119,7 +111,9 @@ def test_dp_sgd_clips_each_examples_own_gradient(model_type, train_a):
         np.testing.assert_allclose(total[0], expected[name], 1e-3, 1e-7, err_msg=name)
 
 
-@pytest.mark.parametrize("model_type", ["resnet18", "resnet50", "harm_rn18", "lora_transformer"])
+@pytest.mark.parametrize(
+    "model_type", ["resnet18", "resnet50", "harm_rn18", TRANSFORMER["model_type"]]
+)
 def test_merged_kernels_give_the_adapted_features(model_type):
     classifier, pixels = classifier_of(model_type, "lora"), small.image_arrays()["x_test"][:2]
     backbone, weights = classifier.extractor, moved(classifier)

@@ -9,12 +9,12 @@ from filmfed import InputError, models
 from filmfed.backend import tf
 from filmfed.models.backbones import weight_files
 from filmfed.models.backbones.backbone import Architecture, load_backbone
-from filmfed.models.backbones.vit import Transformer
 from filmfed.models.catalog import BackboneSettings
 from filmfed.models.classifier import Classifier
 from filmfed.models.gradients import Batch
 from filmfed.models.ops import winograd
 from filmfed.models.ops.layers import Layers, convolve, convolve_patches
+from tests.models.tiny_backbones import TRANSFORMER
 
 
 def relative_error(actual, expected):
@@ -113,18 +113,8 @@ def test_convolutions_by_patches_equal_direct_ones_with_their_gradients(side, st
         assert relative_error(ours, direct) < 1e-5
 
 
-def tiny_transformer(layers, images, options):
-    shape = {"width": 8, "depth": 2, "heads": 2, "patch": 4, "pretrained_grid": 3}
-    return Transformer(**shape, epsilon=1e-6, norms=("a", "b"), mlp=("c", "d"), layer_scale=True)(
-        layers, images
-    )
-
-
-models.register_backbone("tiny_vit", models.BackboneEntry(f"{__name__}:tiny_transformer"))
-
-
 @pytest.mark.parametrize("adaptation", ["film", "all"])
-@pytest.mark.parametrize("model_type", ["resnet50", "resnet50_in1k", "tiny_vit"])
+@pytest.mark.parametrize("model_type", ["resnet50", "resnet50_in1k", TRANSFORMER["model_type"]])
 def test_each_group_gets_the_gradient_that_it_would_get_alone(model_type, adaptation):
     settings = BackboneSettings(
         model_type=model_type, random_weights=True, width=4, feature_block=1, image_size=16

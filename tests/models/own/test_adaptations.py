@@ -8,8 +8,7 @@ from filmfed.backend import tf
 from filmfed.models.parts import ModelParts
 from tests.fl import small
 from tests.models.own.tasks import IMAGES, task_of, train
-
-RESNET = small.TINY_RESNET | {"feature_block": 1}
+from tests.models.tiny_backbones import RESNET
 
 
 class Shifts(models.Adaptation):

@@ -11,6 +11,7 @@ from filmfed.models.gradients import Batch
 from filmfed.models.parts import ModelParts
 from tests.fl import small
 from tests.models.own.tasks import IMAGES, task_of, train
+from tests.models.tiny_backbones import RESNET
 
 keras = tf.keras
 
@@ -67,7 +68,7 @@ def sequence_model(unroll=True):
 
 
 def built_on_a_backbone():
-    backbone = models.keras_backbone(adaptation="film", **small.TINY_RESNET | {"feature_block": 1})
+    backbone = models.keras_backbone(adaptation="film", **RESNET)
     return keras.Sequential([keras.Input((16, 16, 3)), backbone, keras.layers.Dense(3)])
 
 

@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 
-from filmfed import InputError
+from filmfed import InputError, fl
 from filmfed.backend import tf
 from filmfed.models.classifier import Classifier
 from filmfed.models.gradients import Batch
 from filmfed.models.loss import check_loss
 from tests.fl import small
-from tests.models.own.tasks import train
 
 
 def cross_entropy(labels, logits):
@@ -50,10 +49,13 @@ def test_a_loss_that_passed_its_check_could_still_not_mix_examples():
 
 @pytest.mark.parametrize("route", ["always", "never"])
 def test_twice_the_loss_trains_as_twice_the_rate(tmp_path, route):
-    settings = small.TINY_RESNET | {"compile": route, "client_clipnorm": 1e9, "feature_block": 1}
-    train(tmp_path / "rate", client_learning_rate=0.2, **settings)
-    doubled = {"loss": lambda *batch: 2 * cross_entropy(*batch), "client_learning_rate": 0.1}
-    train(tmp_path / "loss", **doubled, **settings)
+    def train(name, rate, loss=None):
+        settings = {"compile": route, "client_clipnorm": 1e9, "client_learning_rate": rate}
+        config = small.config(tmp_path / name, total_rounds=2, **settings)
+        fl.train(config, small.vectors((5, 1, 9, 3)), loss=loss)
+
+    train("rate", 0.2)
+    train("loss", 0.1, lambda *batch: 2 * cross_entropy(*batch))
     small.assert_same(*(small.weights_of(tmp_path / name) for name in ("rate", "loss")), 1e-6)
 
 

@@ -16,6 +16,7 @@ from filmfed.models.saving import serving
 from filmfed.models.saving.trained import load_trained
 from tests.fl import small
 from tests.models.backbones.test_checkpoints import checkpoint
+from tests.models.tiny_backbones import BIT
 
 NAMES = ["cat", "Hündin", "two\nlines"]
 IMAGES = small.image_arrays()["x_test"][:3]
@@ -45,8 +46,7 @@ def trained_run(folder, **settings):
 
 @pytest.fixture(scope="module")
 def bit_run(tmp_path_factory):
-    settings = small.TINY_RESNET | {"model_type": "resnet50", "feature_block": 1}
-    return trained_run(tmp_path_factory.mktemp("run"), **settings)
+    return trained_run(tmp_path_factory.mktemp("run"), **BIT)
 
 
 def export(run, path):

@@ -5,7 +5,9 @@ import pytest
 
 from filmfed import InputError, fl, models
 from filmfed.backend import tf
+from filmfed.imagesets import from_arrays
 from tests.fl import small
+from tests.models.tiny_backbones import RESNET
 
 
 class Pooler(tf.Module):
@@ -30,11 +32,11 @@ def hub_settings(folder):
 def test_predictions_and_exports_agree_with_the_run(tmp_path, kind):
     arrays, data, run = small.image_arrays(), str(tmp_path / "data.npz"), str(tmp_path / "run")
     np.savez(data, **arrays)
-    film = small.TINY_RESNET | {"adaptation": "film", "feature_block": 1}
-    settings = (
-        film if kind == "film" else hub_settings(tmp_path / "hub") | {"algorithm": "closed_form"}
-    )
-    result = fl.train(small.config(run, data_path=data, noise_multiplier=0.1, **settings))
+    settings = RESNET | {"adaptation": "film"}
+    if kind == "hub":
+        settings = hub_settings(tmp_path / "hub") | {"algorithm": "closed_form"}
+    budget = {"noise_multiplier": 0.1, "accountant": "rdp"}
+    result = fl.train(small.config(run, data_path=data, **budget, **settings))
 
     probabilities = models.predict(models.PredictConfig(run_dir=run, data_path=data)).probabilities
     loss = -np.log(probabilities[np.arange(30), arrays["y_test"]]).mean()
@@ -58,7 +60,7 @@ def test_predictions_and_exports_agree_with_the_run(tmp_path, kind):
 
 
 def test_a_hub_model_of_another_size_or_none_at_all_is_named(tmp_path):
-    data = small.from_arrays(small.image_arrays())
+    data = from_arrays(small.image_arrays())
     settings = hub_settings(tmp_path / "hub")
     with pytest.raises(InputError, match="Set --image_size"):
         fl.train(small.config(tmp_path / "run", **settings | {"image_size": 32}), data)
@@ -69,7 +71,7 @@ def test_a_hub_model_of_another_size_or_none_at_all_is_named(tmp_path):
 
 
 def test_a_model_built_on_a_backbone_is_saved_and_loaded_whole(tmp_path):
-    backbone = models.keras_backbone(adaptation="film", **small.TINY_RESNET)
+    backbone = models.keras_backbone(adaptation="film", **RESNET)
     model = tf.keras.Sequential([tf.keras.Input([16, 16, 3]), backbone, tf.keras.layers.Dense(2)])
     model.save(tmp_path / "own.keras")
     images = small.image_arrays()["x_test"].astype("f4")

@@ -15,7 +15,7 @@ _KEY_BYTES = 4
 
 
 class Decoder:
-    """Small images of one size stay as they are. Others are resized to `side`."""
+    """Decodes images to one `shape`: their own if they share a small one, or else side × side."""
 
     def __init__(self, images: Images, side: int) -> None:
         self._images, self._side = images, side
@@ -26,16 +26,17 @@ class Decoder:
         self.bytes_each = int(np.prod(self.shape))
 
     def keep_a_copy_on_disk(self, count: int) -> None:
-        """Later reads of `count` images skip decoding, if they take under half the free space."""
+        """Caches decoded images from now on, if `count` of them take under half the free space."""
         if isinstance(self._images, ArrayImages) and not self._resizes:
             return
-        key, size = digest(self._images.cache_key, self.shape), _KEY_BYTES + self.bytes_each
+        key = digest(self._images.cache_key, self.shape)
+        size = _KEY_BYTES + self.bytes_each
         copy = RowCache(cache_directory("pixels") / f"{key}.v1", (size,), np.uint8)
         if count * size < copy.bytes_on_disk() + shutil.disk_usage(copy.path).free / 2:
             self._copy = copy
 
     def read(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """uint8 images, and the content key of each."""
+        """Returns these rows' images as uint8 [rows, *shape], and the content key of each."""
         distinct, places = np.unique(rows, return_inverse=True)
         if self._copy:
             records, is_whole = self._copy.look_up(distinct)

@@ -1,5 +1,6 @@
 """Feeds: a split's examples on a device, a pass at a time.
 
+A pass is one physical batch: the examples that go through the network together.
 A feed takes all the passes of a round at once, so that the host need not wait between them.
 """
 
@@ -24,37 +25,45 @@ _IMAGES_A_LOAD = 1024
 
 
 class Feed(abc.ABC):
+    """Brings a split's examples to one device, as inputs for a classifier."""
+
     @abc.abstractmethod
     def passes(self, positions: np.ndarray, keys: np.ndarray | None) -> Iterator[Any]:
-        """A classifier's inputs for each row of [passes, examples]. Keys pick the views."""
+        """Yields the inputs for each row of `positions`, which is [passes, examples].
+
+        `keys` has the same shape, and picks each example's augmentation.
+        """
 
     @abc.abstractmethod
     def read(self, positions: np.ndarray, keys: np.ndarray | None = None) -> Any:
-        """Those of one pass."""
+        """Returns the inputs of one pass, for `positions` and `keys` of the shape [examples]."""
 
 
 def feed_of(inputs: Inputs, placement: Placement, *, read_once: bool = False) -> Feed:
-    """For the current device. What is read only once is not worth keeping."""
+    """Returns the feed of these inputs for the current device.
+
+    With `read_once`, images are streamed, and kept neither on the device nor on disk.
+    """
     if not placement.xla:
         return HostFeed(inputs)
     if read_once and (source := inputs.pixel_source()):
         return StreamedPixels(source, _decoder(source))
     with inputs.lock:
         if current_device() not in inputs.feeds:
-            inputs.feeds[current_device()] = _lasting_feed(inputs, placement.resident_bytes)
+            inputs.feeds[current_device()] = _reusable_feed(inputs, placement.resident_bytes)
         return inputs.feeds[current_device()]
 
 
-def _lasting_feed(inputs: Inputs, room: int) -> Feed:
-    """On the device if it fits there, by our count and then by the device's own."""
+def _reusable_feed(inputs: Inputs, resident_bytes: int) -> Feed:
+    """Keeps the split on the device if it is within the limit, and the device has the memory."""
     source = inputs.pixel_source()
     if source is None:
-        fits = len(inputs) * inputs.views * inputs.read(np.arange(1)).nbytes <= room
+        fits = len(inputs) * inputs.views * inputs.read(np.arange(1)).nbytes <= resident_bytes
         if fits and (feed := _unless_out_of_memory(lambda: ResidentFeatures(inputs))):
             return feed
         return HostFeed(inputs)
     decoder = _decoder(source)
-    fits = len(inputs) * decoder.bytes_each <= room
+    fits = len(inputs) * decoder.bytes_each <= resident_bytes
     if fits and (feed := _unless_out_of_memory(lambda: ResidentPixels(source, decoder))):
         return feed
     decoder.keep_a_copy_on_disk(len(inputs))
@@ -81,6 +90,8 @@ class StreamingFeed(Feed):
         self._device = current_device()
 
     def passes(self, positions: np.ndarray, keys: np.ndarray | None) -> Iterator[Any]:
+        """Yields each pass's inputs, which threads have read and sent ahead."""
+
         def send(index: int) -> Any:
             loaded = self.read(positions[index], None if keys is None else keys[index])
             with tf.device(self._device):
@@ -97,16 +108,20 @@ class HostFeed(StreamingFeed):
         self._read = inputs.read
 
     def read(self, positions: np.ndarray, keys: np.ndarray | None = None) -> np.ndarray:
+        """Returns the array that the host has prepared."""
         return self._read(positions, keys)
 
 
 class StreamedPixels(StreamingFeed):
+    """Decodes images for each pass, and leaves their resizing and augmentation to the device."""
+
     def __init__(self, source: PixelSource, decoder: Decoder) -> None:
         super().__init__()
         self._rows, self._decoder = source.split.rows, decoder
         self._size, self._augment = source.size, source.augment
 
     def read(self, positions: np.ndarray, keys: np.ndarray | None = None) -> StoredPixels:
+        """Returns the decoded images, with their crops and flips if they are augmented."""
         pixels, contents = self._decoder.read(self._rows[positions])
         if keys is None or not self._augment:
             return StoredPixels(pixels)
@@ -118,19 +133,24 @@ class ResidentFeed(Feed):
 
     @abc.abstractmethod
     def planned(self, positions: np.ndarray, keys: np.ndarray | None) -> Any:
-        """The inputs of all passes at once, for `at_pass`."""
+        """Returns the inputs of all passes at once, from which `at_pass` picks one pass."""
 
     def passes(self, positions: np.ndarray, keys: np.ndarray | None) -> Iterator[Any]:
+        """Yields each pass's inputs, from one plan for all of them."""
         plan = self.planned(positions, keys)
         return (at_pass(plan, index) for index in range(len(positions)))
 
     def read(self, positions: np.ndarray, keys: np.ndarray | None = None) -> Any:
+        """Returns the inputs of one pass, as indices into the device's table."""
         return map_plan(lambda values: values, self.planned(positions, keys))
 
 
 class ResidentPixels(ResidentFeed):
+    """Keeps all of a split's decoded images on the device."""
+
     def __init__(self, source: PixelSource, decoder: Decoder) -> None:
-        self._size, self._augment, rows = source.size, source.augment, source.split.rows
+        self._size, self._augment = source.size, source.augment
+        rows = source.split.rows
         pixels = np.empty((len(rows), *decoder.shape), np.uint8)
         self._contents = np.empty(len(rows), np.uint32)
         with progress_bar("Loading images", len(rows), "image", delay=2, leave=False) as bar:
@@ -141,6 +161,7 @@ class ResidentPixels(ResidentFeed):
         self._pixels = tf.identity(pixels)
 
     def planned(self, positions: np.ndarray, keys: np.ndarray | None) -> StoredPixels:
+        """Returns the images' rows, with their crops and flips if they are augmented."""
         rows = Rows(self._pixels, ByPass.of(positions))
         if keys is None or not self._augment:
             return StoredPixels(rows)
@@ -150,12 +171,15 @@ class ResidentPixels(ResidentFeed):
 
 
 class ResidentFeatures(ResidentFeed):
+    """Keeps all of a split's features on the device, one view after another."""
+
     def __init__(self, inputs: Inputs) -> None:
         self._count, self._views = len(inputs), inputs.views
-        everyone = np.arange(len(inputs))
+        positions = np.arange(len(inputs))
         keys = (np.full(len(inputs), view, np.uint64) for view in range(inputs.views))
-        self._features = tf.identity(np.concatenate([inputs.read(everyone, key) for key in keys]))
+        self._features = tf.identity(np.concatenate([inputs.read(positions, key) for key in keys]))
 
     def planned(self, positions: np.ndarray, keys: np.ndarray | None) -> Rows:
+        """Returns the rows of the views that the keys pick."""
         views = 0 if keys is None else (keys % np.uint64(self._views)).astype(np.int64)
         return Rows(self._features, ByPass.of(views * self._count + positions))

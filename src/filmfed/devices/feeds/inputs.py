@@ -43,36 +43,42 @@ class Inputs(abc.ABC):
 
     @abc.abstractmethod
     def read(self, positions: np.ndarray, keys: np.ndarray | None = None) -> np.ndarray:
-        """Training passes one key an example, which picks its view if there is augmentation."""
+        """Returns the examples at these positions of the split, as [positions, ...].
+
+        Training passes a key for each example, which picks its view if there is augmentation.
+        """
 
     def pixel_source(self) -> PixelSource | None:
-        """Lets a device compute what `read` gives. With None, every route calls `read`."""
+        """Returns the images from which a device can compute what `read` gives, or else None."""
         return None
 
 
 class ImageInputs(Inputs):
-    """uint8 images at a model's size."""
+    """A split's images at a model's `size`, augmented if `augment` and keys are given."""
 
     def __init__(self, split: Split, images: Images, size: int, augment: bool) -> None:
         super().__init__(split)
         self.images, self.size, self.augment = images, size, augment
 
     def read(self, positions: np.ndarray, keys: np.ndarray | None = None) -> np.ndarray:
+        """Returns uint8 [positions, size, size, 3]."""
         rows = self.split.rows[positions]
         return load_images(self.images, rows, self.size, keys if self.augment else None)
 
     def pixel_source(self) -> PixelSource:
+        """Returns the images, with the size and augmentation that `read` applies."""
         return PixelSource(self.split, self.images, self.size, self.augment)
 
 
 class VectorInputs(Inputs):
-    """The user's own features."""
+    """A split of the user's own feature vectors."""
 
     def __init__(self, split: Split, vectors: Vectors) -> None:
         super().__init__(split)
         self._vectors = vectors
 
     def read(self, positions: np.ndarray, keys: np.ndarray | None = None) -> np.ndarray:
+        """Returns [positions, width]. Vectors are never augmented."""
         return self._vectors.read(self.split.rows[positions])
 
 
@@ -81,11 +87,13 @@ class CachedInputs(Inputs):
 
     def __init__(self, split: Split, views: list[RowCache], shape: tuple[int, ...]) -> None:
         super().__init__(split)
-        self._caches, self._shape, self.views = views, shape, len(views)
+        self._caches, self._shape = views, shape
+        self.views = len(views)
         fits = 4 * math.prod(shape) * len(split) * len(views) <= _RESIDENT_BYTES
         self._tables = [view.read(split.rows) for view in views] if fits else None
 
     def read(self, positions: np.ndarray, keys: np.ndarray | None = None) -> np.ndarray:
+        """Returns the features of the view that each key picks, or without keys of the first."""
         if keys is None or self.views == 1:
             return self._read_view(0, positions)
         features = np.empty((len(positions), *self._shape), np.float32)

@@ -1,6 +1,6 @@
 """What was computed from each example, kept on disk: its features, or its decoded pixels.
 
-A file holds one record a row of its source: a checksum, then the values. Rows are filled as
+A file holds one record for each row of its source: a checksum, then the values. Rows are filled as
 runs ask for them. A row that is absent, torn or cut short fails its checksum and is computed
 again, so the file needs no lock, and any number of runs may fill it at once.
 """
@@ -20,6 +20,8 @@ _BYTES_A_READ = 2**25
 
 
 class RowCache:
+    """A file with an array of one `shape` and `dtype` for each row that has been written."""
+
     def __init__(self, path: Path, shape: tuple[int, ...], dtype: type = np.float32) -> None:
         """The file's name must change whenever the values would."""
         self.path, self._shape, self._dtype = path, shape, dtype
@@ -32,10 +34,11 @@ class RowCache:
         os.close(os.open(self.path, os.O_CREAT | os.O_RDONLY, 0o600))
 
     def bytes_on_disk(self) -> int:
+        """Returns the space that the file takes, in which unwritten rows do not count."""
         return self.path.stat().st_blocks * 512
 
     def look_up(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows' values, and whether each is whole and finite."""
+        """Returns the values [rows, *shape], and whether each row's are intact and finite."""
         self._create()
         records = read_records(self.path, rows, self._record)
         is_whole = records["checksum"] == _checksums(rows, records["values"])
@@ -44,13 +47,14 @@ class RowCache:
         return records["values"].reshape(-1, *self._shape), is_whole
 
     def missing(self, rows: np.ndarray) -> np.ndarray:
-        """The distinct rows that have no whole record."""
+        """Returns those of the rows that have no intact record, each once."""
         absent = [np.zeros(0, np.int64)]
         for chunk in self._chunks(np.unique(rows)):
             absent.append(chunk[~self.look_up(chunk)[1]])
         return np.concatenate(absent)
 
     def write(self, rows: np.ndarray, values: np.ndarray) -> None:
+        """Stores values [rows, *shape], each with its checksum."""
         records = np.empty(len(rows), self._record)
         records["values"] = values.reshape(len(rows), -1)
         records["checksum"] = _checksums(rows, records["values"])
@@ -61,7 +65,7 @@ class RowCache:
                 file.write(record.tobytes())
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """Rows that `missing` has passed, or that were written since."""
+        """Returns the values [rows, *shape], or raises an `InputError` if any row is missing."""
         values: np.ndarray = np.empty((len(rows), *self._shape), self._dtype)
         start = 0
         for chunk in self._chunks(rows):
@@ -80,6 +84,6 @@ class RowCache:
 
 
 def _checksums(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Never zero, which is what a hole in the file reads as."""
+    """Returns each row's checksum. It is never zero, which is what a hole in the file reads as."""
     pairs = zip(rows.tolist(), values, strict=True)
     return np.array([zlib.crc32(own, row) | 1 for row, own in pairs], np.uint32)

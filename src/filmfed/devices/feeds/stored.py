@@ -21,12 +21,12 @@ class ByPass(NamedTuple):
 
     @classmethod
     def of(cls, array: np.ndarray) -> "ByPass":
-        """On the current device. TensorFlow would keep int32 on the host, so it takes int64."""
+        """Returns the array on the current device, as uint8 or int64: int32 stays on the host."""
         return cls(tf.identity(array if array.dtype == np.uint8 else array.astype(np.int64)))
 
 
 def map_plan(convert: Callable[[tf.Tensor], Any], plan: Any) -> Any:
-    """Replaces each `ByPass` in nested tuples by what `convert` makes of its values."""
+    """Returns nested tuples with each `ByPass` replaced by what `convert` makes of its values."""
     if isinstance(plan, ByPass):
         return convert(plan.values)
     if not isinstance(plan, tuple):
@@ -36,6 +36,7 @@ def map_plan(convert: Callable[[tf.Tensor], Any], plan: Any) -> Any:
 
 
 def at_pass(plan: Any, index: int | tf.Tensor) -> Any:
+    """Returns the inputs of the pass `index`, from a plan for many passes."""
     return map_plan(lambda values: values[index], plan)
 
 
@@ -47,6 +48,7 @@ class Rows(NamedTuple):
 
 
 def gathered(batch: tf.Tensor | Rows) -> tf.Tensor:
+    """Returns the batch as a tensor, and gathers it from its table if it is `Rows`."""
     return tf.gather(batch.table, batch.indices) if isinstance(batch, Rows) else batch
 
 
@@ -63,11 +65,14 @@ class StoredPixels(NamedTuple):
 
 
 def shown(images: tf.Tensor | StoredPixels, size: int) -> tf.Tensor:
-    """uint8 [images, size, size, 3]. A plain tensor is that already."""
+    """Returns the images as the model sees them, uint8 [images, size, size, 3].
+
+    Stored pixels are resized and augmented. A plain tensor is returned as it is.
+    """
     if not isinstance(images, StoredPixels):
         return images
-    side, rows = size, tf.range(size)
-    columns = rows
+    side = size
+    rows = columns = tf.range(size)
     if not isinstance(images.views, tuple):
         top, left, down, across = tf.split(tf.cast(images.views, tf.int32), 4, axis=1)
         side = enlarged_side(size)
@@ -91,7 +96,7 @@ def _resampled(pixels: tf.Tensor, axis: int, side: int, places: tf.Tensor) -> tf
 
 
 def _bilinear_taps(length: int, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """[taps, side]: the source pixels of each new one, and their weights in fixed point."""
+    """Returns the source pixels of each new one and their fixed-point weights, as [taps, side]."""
     scale = length / side
     distances = np.arange(length) + 0.5 - (np.arange(side)[:, None] + 0.5) * scale
     weights = np.maximum(1 - np.abs(distances) / max(scale, 1), 0)
