@@ -21,7 +21,7 @@ from filmfed.fl.round import ClientSide, Round
 from filmfed.fl.server import Server
 from filmfed.fl.simulation import Simulation, check_client_states, cohort_trainer, server_of
 from filmfed.fl.traffic import recorded_communication
-from filmfed.models.classifier import Model
+from filmfed.models.classifier import Classifier, Model
 from filmfed.models.purity import blamed_on
 from filmfed.models.saving.trained import stored_model
 from filmfed.privacy.auditing.canaries import Canaries
@@ -70,6 +70,7 @@ class FederatedTraining(Searchable):
         if spec.clients.num_clients and not federation.synthetic:
             self._draw = draw_from(self.task.dataset, resolved)
         self._server: Server | None = None
+        self._scoring: Scoring | None = None
         self._stopped_after: int | None = None
 
     def check_parts(self, plan: Plan | None) -> None:
@@ -123,7 +124,7 @@ class FederatedTraining(Searchable):
         if self._spec.closed_form:
             model = fit_once(run, simulation, self.plan, secret, self._canaries)
             simulation = dataclasses.replace(simulation, classifier=model.classifier)
-        scoring = Scoring(simulation)
+        scoring = self._scoring_of(model.classifier)
         if not self.steps:
             run.write_metrics([{"round": 0, **scoring.row(model.weights)}])
             return model, []
@@ -238,8 +239,13 @@ class FederatedTraining(Searchable):
 
     def scores(self, model: Model) -> dict[str, Any]:
         """Returns the model's exact scores by split, and how it was personalized for them."""
-        simulation = dataclasses.replace(self._simulation, classifier=model.classifier)
-        return Scoring(simulation).final(model.weights) | self._personalization()
+        return self._scoring_of(model.classifier).final(model.weights) | self._personalization()
+
+    def _scoring_of(self, classifier: Classifier) -> Scoring:
+        """Keeps the last one, so that the final scores need not compile the model again."""
+        if self._scoring is None or self._scoring.classifier is not classifier:
+            self._scoring = Scoring(dataclasses.replace(self._simulation, classifier=classifier))
+        return self._scoring
 
     def _personalization(self) -> dict[str, Any]:
         client = self._spec.scoring.fine_tuning

@@ -30,6 +30,7 @@ class Scoring:
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._parts = simulation, simulation.parts
+        self.classifier = simulation.classifier
         federation = simulation.federation
         self._splits = {"test": federation.test, "validation": federation.validation}
         self._inputs: dict[str, Inputs] = {}
@@ -90,7 +91,7 @@ class Scoring:
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
-        return self._simulation.task.predictor(self._simulation.classifier)
+        return self._simulation.task.predictor(self.classifier)
 
     def _held_out(self, name: str, weights: Mapping[str, Any]) -> HeldOut:
         split = self._splits[name]
@@ -123,7 +124,7 @@ class Scoring:
 
     def _made_up(self, weights: Weights) -> HeldOut:
         """Returns a split of two users, who each have every class twice."""
-        classifier = self._simulation.classifier
+        classifier = self.classifier
         classes = np.tile(np.arange(classifier.num_classes), 4)
         one_hot = (classes[:, None] == np.arange(classifier.num_classes)).astype(np.uint8)
         return HeldOut(

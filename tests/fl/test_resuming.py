@@ -9,7 +9,12 @@ from filmfed import InputError, fl
 from filmfed.fl.round import Round
 from tests.fl import small
 
-PRIVATE = {"noise_multiplier": 1.0, "total_rounds": 6, "seconds_per_checkpoint": 0}
+PRIVATE = {
+    "noise_multiplier": 1.0,
+    "accountant": "rdp",
+    "total_rounds": 6,
+    "seconds_per_checkpoint": 0,
+}
 
 
 def crash_in_round(monkeypatch, config, index):

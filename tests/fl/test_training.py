@@ -85,7 +85,9 @@ def test_a_client_rate_of_zero_leaves_a_finite_model(tmp_path):
 
 
 def test_the_closed_form_start_and_the_rounds_share_one_epsilon(tmp_path):
-    config = small.config(tmp_path, epsilon=4, closed_form_start=0.5, server_learning_rate=1e-4)
+    config = small.config(
+        tmp_path, epsilon=4, closed_form_start=0.5, accountant="rdp", server_learning_rate=1e-4
+    )
     result = fl.train(config, small.vectors(CROWD))
     privacy = result["privacy"]
     rounds_alone = BudgetConfig(
@@ -93,6 +95,7 @@ def test_the_closed_form_start_and_the_rounds_share_one_epsilon(tmp_path):
         sampling_rate=4 / 60,
         steps=3,
         delta=privacy["delta"],
+        accountant="rdp",
     )
     assert len(privacy["one_off_noise_multipliers"]) == 3 + 8 + 1  # With its refinement.
     assert compute_budget(rounds_alone).epsilon < 0.9 * privacy["epsilon"] < 0.9 * 4.0001
@@ -132,9 +135,9 @@ def test_flair_trains_alike_in_all_its_forms(tmp_path):
     raw, trained = flair_forms.generate_raw(tmp_path / "download"), []
     for name, write in flair_forms.FORMS.items():
         folder = tmp_path / f"run-{name}"
-        config = small.config(
-            folder, data_path=str(write(raw, tmp_path / name)), total_rounds=2, **small.TINY_RESNET
-        )
+        model = small.TINY_RESNET | {"feature_block": 1}
+        data_path = str(write(raw, tmp_path / name))
+        config = small.config(folder, data_path=data_path, total_rounds=2, **model)
         assert len(fl.train(config)["test"]["per_class_ap"]) == 17
         trained.append(small.weights_of(folder))
     assert len(trained) == 4

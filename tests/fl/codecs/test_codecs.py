@@ -57,10 +57,13 @@ def test_a_projection_is_short_and_right_on_average():
 def test_a_run_learns_on_both_routes_and_records_its_bytes(tmp_path, settings, bytes_each):
     settings = settings | {"noise_multiplier": 0.5, "accountant": "rdp", "delta": 1e-3}
     settings |= {"total_rounds": 20, "clients_per_round": 30}
-    for route in ("always", "never"):
-        config = small.config(tmp_path / route, compile=route, **settings)
-        result = fl.train(config, small.vectors([3] * 60))
-    small.assert_same(*(small.weights_of(tmp_path / route) for route in ("always", "never")), 2e-3)
+    data = small.vectors([3] * 60)
+    result = fl.train(small.config(tmp_path / "plain", compile="never", **settings), data)
+    if settings["compression"] != "top_k":  # The others draw random numbers.
+        fl.train(small.config(tmp_path / "compiled", compile="always", **settings), data)
+        small.assert_same(
+            small.weights_of(tmp_path / "compiled"), small.weights_of(tmp_path / "plain"), 2e-3
+        )
     assert result["test"]["accuracy"] >= 0.9
     assert list(result.history["bytes_up"]) == list(bytes_each * result.history["clients"])
     assert result["communication"]["bytes_up"] == result.history["bytes_up"].sum()

@@ -20,7 +20,7 @@ from tests.specs import spec_of, task_of
 @pytest.mark.parametrize(
     "settings",
     [
-        {"adaptation": "head", "augment": True, "proximal_strength": 0.5},
+        {"adaptation": "head", "feature_block": 1, "augment": True, "proximal_strength": 0.5},
         {"adaptation": "film", "augment": True, "client_clipnorm": 0.1},
         {"adaptation": "all", "physical_batch_size": 3, "feature_block": 1},
     ],

@@ -121,7 +121,7 @@ def test_running_out_of_memory_in_mid_round_shrinks_the_pass_and_loses_nothing(m
         return step(self, chunk, rows, inputs, *rest)
 
     monkeypatch.setattr(Table, "_step", cramped)
-    expected = bench.total(range(8))
+    expected = bench.one_at_a_time(range(8))
     add = Table._contribute
 
     def full(self, *arguments):
@@ -133,7 +133,7 @@ def test_running_out_of_memory_in_mid_round_shrinks_the_pass_and_loses_nothing(m
     small.assert_same(
         bench.total(range(8), bench.new_trainer(physical_batch_size=8)), expected, 1e-5
     )
-    assert traced[1:] == [8, 4, 2]
+    assert traced == [8, 4, 2]
 
 
 def test_no_compiled_program_of_a_round_writes_a_variable(monkeypatch):
@@ -174,7 +174,7 @@ def test_no_update_passes_the_clip_by_a_millionth(xla, shape):
 
 
 def test_streamed_images_train_as_resident_ones_do():
-    settings = COMPILED | {"adaptation": "film", "augment": True}
+    settings = COMPILED | {"adaptation": "head", "augment": True}
     bench = Bench(images(), Placement((HOST,), xla=True, resident_bytes=0), **settings)
     small.assert_same(bench.total(range(4)), bench.one_at_a_time(range(4)), 2e-5)
 

@@ -119,8 +119,8 @@ def test_the_clip_finds_the_quantile_and_survives_updates_of_zero():
     for _ in range(40):
         step(server, [[norm, 0, 0, 0] for norm in range(1, 11)])
     assert 5 <= clip_of(server) <= 6
-    for _ in range(300):
-        mean, _ = step(server, np.zeros((10, 4)))
+    for _ in range(40):  # Each divides the clip by e^4.5, so float32 would underflow.
+        mean, _ = step(server, np.zeros((90, 4)))
     assert clip_of(server) > 0
     assert not mean.any()
 
