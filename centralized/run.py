@@ -25,7 +25,7 @@ from filmfed.privacy.plan import Plan
 from filmfed.privacy.secret import Secret
 from filmfed.runs.disclosure import DataFacts
 from filmfed.runs.run_folder import RunFolder
-from filmfed.spec.configs.probe import PateSettings
+from filmfed.spec.groups import PateSettings
 from filmfed.spec.methods import ClosedFormSpec, DescentSpec, LangevinSpec, PrototypesSpec
 from filmfed.training.identity import identity_of
 from filmfed.training.loop import Row, run_steps

@@ -90,7 +90,7 @@ def _read(path: Path) -> list[str]:
 
 
 def parse_line(line: str) -> str:
-    """Returns one line of a flag file as `--name` or `--name=value`. A quoted value is taken whole."""
+    """Returns one line of a flag file as `--name` or `--name=value`. A quoted value stays whole."""
     if not (flag := _FLAG_LINE.fullmatch(line.strip())):
         raise InputError(f"expected --name=value, not {line.strip()!r}")
     name, separator, rest = flag.groups()

@@ -21,7 +21,8 @@ from filmfed.privacy.guarantee import NOT_PRIVATE
 from filmfed.runs.curves import plot_learning_curve
 from filmfed.runs.disclosure import DataFacts
 from filmfed.runs.history import Result
-from filmfed.spec.configs.pretraining import ObjectiveSettings, PretrainConfig
+from filmfed.spec.configs.pretraining import PretrainConfig
+from filmfed.spec.groups import ObjectiveSettings
 from filmfed.spec.request import Request
 from filmfed.spec.run import PretrainSpec
 from filmfed.training.loop import run_steps

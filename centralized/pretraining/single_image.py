@@ -14,7 +14,7 @@ from filmfed.files import digest
 from filmfed.imagesets.dataset import Images
 from filmfed.imagesets.storage.image_files import decode
 from filmfed.keys import generator
-from filmfed.spec.configs.pretraining import BUILT_IN_PHOTOS
+from filmfed.spec.groups import BUILT_IN_PHOTOS
 
 _SMALLEST_PHOTO = 16
 _SMALLEST_AREA = 0.002

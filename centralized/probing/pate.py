@@ -19,7 +19,7 @@ from filmfed.keys import generator
 from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.runs.checkpoints import Arrays
-from filmfed.spec.configs.probe import PateSettings
+from filmfed.spec.groups import PateSettings
 from filmfed.spec.run import CentralSpec
 from filmfed.training.identity import examples_digest
 from filmfed.training.loop import Row

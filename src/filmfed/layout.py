@@ -48,7 +48,7 @@ class Layout:
         return self._nested([part.reshape((*values.shape[:-1], *shape)) for part, shape in pairs])
 
     def specs_with_rows(self, rows: int | None) -> Any:
-        """Returns the tensors' specs with a leading axis of this length, or of any if it is None."""
+        """Returns the tensors' specs with a leading axis of this length, which may be None."""
         return self._nested([tf.TensorSpec([rows, *shape]) for shape in self._shapes])
 
     def zeros(self, *rows: int | tf.Tensor) -> Any:

@@ -37,7 +37,7 @@ class Result(dict[str, Any]):
 
     @functools.cached_property
     def history(self) -> "pd.DataFrame":
-        """`metrics.csv`, with a row for each round. In a sweep, a row also has its run's settings."""
+        """`metrics.csv`, with a row for each round. A sweep's rows have their runs' settings."""
         import pandas as pd
 
         tables = [

@@ -160,7 +160,7 @@ class RunFolder:
         return self.ledger.segments(steps)
 
     def restore(self) -> Checkpoint | None:
-        """Returns the newest whole checkpoint. Steps that were written out after it stay charged."""
+        """Returns the newest whole checkpoint. Steps that were written after it stay charged."""
         self.ledger.release(max(self.checkpoints.steps(), default=0))
         found, damaged = self.checkpoints.newest_whole()
         for step, error in damaged.items():

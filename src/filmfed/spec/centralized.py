@@ -9,8 +9,13 @@ from filmfed.privacy.mechanisms.settings import MechanismSettings
 from filmfed.privacy.settings import PrivacySettings
 from filmfed.spec import shared
 from filmfed.spec.configs.centralized import ExampleBudget
-from filmfed.spec.configs.pretraining import ObjectiveSettings, PublicImageSettings
-from filmfed.spec.configs.probe import FeedbackSettings, LangevinSettings, PateSettings
+from filmfed.spec.groups import (
+    FeedbackSettings,
+    LangevinSettings,
+    ObjectiveSettings,
+    PateSettings,
+    PublicImageSettings,
+)
 from filmfed.spec.methods import (
     CentralMethod,
     ClosedFormSpec,

@@ -4,9 +4,9 @@ import dataclasses
 
 from filmfed.errors import InputError
 from filmfed.privacy.mechanisms.settings import MechanismSettings
-from filmfed.spec.configs.centralized import LARGEST_DEFAULT_BATCH
-from filmfed.spec.configs.probe import FeedbackSettings, LangevinSettings, PateSettings
+from filmfed.spec.groups import FeedbackSettings, LangevinSettings, PateSettings
 
+LARGEST_DEFAULT_BATCH = 1024
 MOST_CLOSED_FORM_FEATURES = 4096
 # Shares of the closed form's budget, for the centre, the second moments and the class sums.
 _UNREFINED_SHARES = (0.1, 0.15, 0.75)

@@ -13,7 +13,7 @@ from filmfed.models.catalog import BackboneSettings
 from filmfed.privacy.auditing.canaries import CanarySettings
 from filmfed.privacy.settings import PrivacySettings
 from filmfed.runs.settings import FolderSettings, WorkerSettings
-from filmfed.spec.configs.pretraining import ObjectiveSettings, PublicImageSettings
+from filmfed.spec.groups import ObjectiveSettings, PublicImageSettings
 from filmfed.spec.methods import CentralMethod, ClientSpec, ClosedFormSpec, RoundsSpec
 
 

@@ -121,7 +121,7 @@ def data_facts(
 
 
 def examples_digest(split: Split) -> str:
-    """Returns a digest of the examples' stored bytes, in order, and of the range they are read in."""
+    """Returns a digest of the examples' stored bytes, in order, and of their value of white."""
     return digest(content_hashes(split.source, split.rows), float(split.source.pixel_max or 0))
 
 

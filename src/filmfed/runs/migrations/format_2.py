@@ -131,7 +131,7 @@ def _data_facts(flags: Stored) -> Stored:
 
 
 def migrated_privacy(privacy: Stored) -> Stored:
-    """Renames the adjacency. Neighbours that share a public population differ by a zeroed record."""
+    """Renames the adjacency. Neighbours of one public population differ by a zeroed record."""
     if privacy.get("adjacency", "add/remove") != "add/remove":
         return privacy
     return {**privacy, "adjacency": "zero-out"}

@@ -10,8 +10,7 @@ from filmfed.privacy.settings import AccountSettings, NoiseSettings, PrivacySett
 from filmfed.runs.settings import WorkerSettings, bytes_of_rows
 from filmfed.settings import Settings, setting
 from filmfed.spec.configs.shared import GridSettings, RefinementSettings, RunSettings
-
-LARGEST_DEFAULT_BATCH = 1024
+from filmfed.spec.methods import LARGEST_DEFAULT_BATCH
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from filmfed.errors import InputError
 from filmfed.privacy.settings import AccountSettings
 from filmfed.settings import Settings, setting
 from filmfed.spec.configs.centralized import CentralConfig
+from filmfed.spec.groups import FeedbackSettings, LangevinSettings, PateSettings
 
 METHOD_NAMES = ("dp_sgd", "dp_sgld", "dp_dfa", "pate", "prototypes")
 
@@ -45,53 +46,6 @@ class HeadSettings(Settings):
     square_clip: float | None = setting(
         None, "Likewise for the means of squares. Default: 1.5 times --mean_clip.", above=0
     )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LangevinSettings(Settings):
-    """DP-SGLD"""
-
-    prior_deviation: float = setting(1.0, "Of the Gaussian prior on each weight.", above=0)
-    burn_in_epochs: int = setting(20, "The model is the mean of all later iterates.", at_least=0)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class FeedbackSettings(Settings):
-    """DP-DFA"""
-
-    activation_clip: float = setting(5.0, "Bound on the norm of a layer's input.", above=0)
-    feedback_norm: float = setting(1.0, "Spectral norm of the feedback matrix.", above=0)
-    feedback_output: str = setting(
-        "softmax", "What errors are measured from.", choices=("softmax", "sigmoid")
-    )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PateSettings(Settings):
-    """PATE"""
-
-    public_data_path: str | None = setting(
-        None, "Public examples for the student: a path, or a named set. Labels are not read."
-    )
-    public_split: str = setting(
-        "train", "The split of them to use.", choices=("train", "validation", "test")
-    )
-    num_teachers: int = setting(250, "Each learns from its own private examples.", at_least=1)
-    max_queries: int = setting(200, "Public examples to put to the teachers.", at_least=1)
-    max_answers: int = setting(100, "Labels to release at most. All are paid for.", at_least=1)
-    vote_threshold: float = setting(
-        0.4,
-        "Share of teachers that must seem to agree for an answer. 0: answer every query.",
-        at_least=0,
-        at_most=1,
-    )
-    threshold_noise_ratio: float = setting(
-        3.75, "Noise of that check over the noise on each class's votes.", above=0
-    )
-    teacher_steps: int = setting(
-        50, "Full-batch Adam steps of each teacher, and of the student.", at_least=1
-    )
-    teacher_learning_rate: float = setting(3e-3, "Of those steps.", above=0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
