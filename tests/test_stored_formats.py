@@ -162,12 +162,12 @@ def test_a_model_of_format_2_gives_the_logits_that_it_gave(path):
 def test_what_leaves_an_old_run_on_private_data_is_made_safe(tmp_path, monkeypatch):
     monkeypatch.chdir(FORMAT_2)
     folder = shutil.copytree(FORMAT_2 / "finished" / "own_data", tmp_path / "runs" / "old")
-    report = Report(tmp_path / "runs")
+    report = Report(tmp_path / "runs", drawn=False)
     assert report.column("results", "test") == [""] and "own.npz" not in report.page
-    assert Report(tmp_path / "runs", owner_only=True).column("results", "test") != [""]
+    assert Report(tmp_path / "runs", owner_only=True, drawn=False).column("results", "test") != [""]
     models.export(models.ExportConfig(run_dir=folder, export_path=tmp_path / "export"))
     assert "zero-out adjacency" in (tmp_path / "export" / "privacy.txt").read_text("utf-8")
 
     assert launcher.run(format_2_runs.arguments("own_data", folder)) == 0
     noised = result_in(folder)["noised_scores"]["test"]
-    assert float(*Report(tmp_path / "runs").column("results", "test")) == noised["f1"]
+    assert float(*Report(tmp_path / "runs", drawn=False).column("results", "test")) == noised["f1"]

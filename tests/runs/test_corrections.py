@@ -77,7 +77,7 @@ def test_only_an_extractor_that_recorded_a_sample_is_corrected():
 def test_a_report_warns_of_each_private_run_of_the_first_release(tmp_path, capsys):
     for name in ("dp_sgd", "dp_sgd_noiseless", "pretrain", "sweep"):
         shutil.copytree(STORED / "finished" / name, tmp_path / "runs" / name)
-    report = Report(tmp_path / "runs")
+    report = Report(tmp_path / "runs", drawn=False)
     found = {Path(row["folder"]).name: row["correction"] for row in report.tables["corrections"]}
     assert {name: cases_in(text) for name, text in found.items()} == {
         "dp_sgd": {"augment", "noise"},
@@ -133,7 +133,7 @@ def forget_history(folder):
 
 def test_a_fresh_run_gets_no_warning(tmp_path, capsys):
     assert notes_after(tmp_path / "runs", 2) == notes_after(tmp_path / "runs", 2) == []
-    assert "corrections" not in Report(tmp_path / "runs").tables
+    assert "corrections" not in Report(tmp_path / "runs", drawn=False).tables
     assert "1.0.0" not in capsys.readouterr().err
 
 

@@ -27,7 +27,6 @@ from filmfed.runs.stored import (
     read_config,
     read_result,
 )
-from filmfed.spec.shared import FEATURES
 from filmfed.spec.stored import acting_flags
 
 SPLITS = ("test", "validation", "train")
@@ -166,7 +165,7 @@ def _read_run(path: Path, config: dict[str, Any], found: Found) -> Run:
         dataset=str(resolved.get("dataset") or "unnamed"),
         population=int(resolved["population"]) if resolved.get("population") else None,
         guarantee=_checked(Guarantee.from_dict(privacy)) if privacy else None,
-        mechanism=_mechanism(privacy, settings) if privacy else None,
+        mechanism=_mechanism(privacy, acting) if privacy else None,
         trust=str((privacy or {}).get("trust") or ""),
         audit=_audit(audit) if audit else None,
         numbers=dict(_numbers(result)),
@@ -192,11 +191,7 @@ def _flags(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns a run's `settings` and `acting`."""
     flags = flags_in_effect(config)
     model = {name: config["resolved"].get(name) for name in ("model_type", "image_size")}
-    own_parts = set(config["parts"])
-    if model["model_type"] == FEATURES:
-        own_parts.add(FEATURES)
-    acting = acting_flags(config["command"], flags, frozenset(own_parts))
-    acting = {name: value for name, value in acting.items() if name not in _SEEDS}
+    acting = {name: x for name, x in acting_flags(config).items() if name not in _SEEDS}
     model["parts"] = config["parts"] or None
     return flags | model, acting | model
 
@@ -205,11 +200,10 @@ def _audit(stored: dict[str, Any]) -> Audit:
     return Audit(**{**stored, "stated_epsilon": float(stored["stated_epsilon"])})
 
 
-def _mechanism(privacy: dict[str, Any], settings: dict[str, Any]) -> str:
-    """Older results do not name it, and had only these two."""
-    if privacy.get("mechanism"):
-        return str(privacy["mechanism"]["name"])
-    return "tree" if settings.get("algorithm") == "dp_ftrl" else "gaussian"
+def _mechanism(privacy: dict[str, Any], acting: dict[str, Any]) -> str:
+    """Returns the name that the guarantee gives, or else the one that the flags resolve to."""
+    described = privacy.get("mechanism")
+    return str(described["name"] if described else acting.get("mechanism", "gaussian"))
 
 
 def _class_scores(test: dict[str, Any], resolved: dict[str, Any]) -> dict[str, float]:

@@ -1,12 +1,10 @@
 """What the flags of a stored run come to, for its model card and for reports."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from filmfed.errors import InputError
 from filmfed.files import plain
 from filmfed.runs.disclosure import PLACES
 from filmfed.runs.release import Release
+from filmfed.runs.stored import Stored, flags_in_effect
 from filmfed.spec.request import COMMANDS, Flags, Request
 from filmfed.spec.shared import FEATURES
 
@@ -23,7 +21,7 @@ def repeating_flags(release: Release) -> Flags | None:
         flags["restore_model_path"] = "WEIGHTS"
     if flags.get("method") == "pate":
         flags["public_data_path"] = "PUBLIC_DATA"
-    own_parts = frozenset({run["model_type"]} & {FEATURES})
+    own_parts = frozenset([FEATURES] if run["model_type"] == FEATURES else [])
     try:
         shortest = Request.from_recorded(
             run["command"], flags, own_parts=own_parts
@@ -33,18 +31,22 @@ def repeating_flags(release: Release) -> Flags | None:
     return {name: value for name, value in plain(shortest).items() if name not in PLACES}
 
 
-def acting_flags(command: str, flags: Mapping[str, Any], own_parts: frozenset[str]) -> Flags:
+def acting_flags(config: Stored) -> Flags:
     """Returns those of a stored run's flags that could change its model, at their values in effect.
 
-    Args:
-      command: The command that made the run.
-      flags: Its flags, with what `auto` chose.
-      own_parts: The names of the parts that it was given from Python.
+    A flag or a value that this version does not know is taken to act.
     """
+    flags, kind = flags_in_effect(config), COMMANDS[config["command"]].config
+    unknown = {name: x for name, x in flags.items() if name not in kind.names()}
+    unknown |= config["history"]["retired_flags"]
+    own_parts = set(config["parts"])
+    if config["resolved"].get("model_type") == FEATURES:
+        own_parts.add(FEATURES)
+    known = flags | {name: config.get(name) for name in unknown}
     try:
-        request = Request.from_recorded(command, flags, own_parts=own_parts)
+        request = Request.from_recorded(config["command"], known, own_parts=frozenset(own_parts))
         acting = request.resolved(request.config).acting
-    except InputError:  # It had a method that this version does not have.
-        acting = dict(flags)
-    names = ["data_path", "pixel_max", "task", *COMMANDS[command].config.binding()]
-    return {name: plain(acting[name]) for name in names if name in acting}
+    except InputError:  # Its flags no longer go together.
+        acting = flags
+    names = ["data_path", "pixel_max", "task", *kind.binding()]
+    return {name: plain(acting[name]) for name in names if name in acting} | unknown

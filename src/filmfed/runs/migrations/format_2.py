@@ -37,9 +37,10 @@ def migrated_config(config: Stored) -> Stored:
     former_defaults = config["history"]["former_defaults"] | _former_defaults(flags)
     history = config["history"] | {"former_defaults": former_defaults}
     migrated = config | _left_to_auto(config) | former_defaults
+    ridge = migrated.pop("ridge", None)
     if config.get("method") == "least_squares":
         # Its one step is stored as that of prototypes is, and it costs the same.
-        history["retired_flags"] = {"method": "least_squares", "ridge": config.get("ridge")}
+        history["retired_flags"] = {"method": "least_squares", "ridge": ridge}
         migrated["method"] = "prototypes"
     parts = config["parts"] | {name: config["resolved"].get(name) for name in _TFF_PARTS}
     return migrated | {
