@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from filmfed import fl
@@ -17,6 +18,7 @@ from filmfed.errors import InputError
 from filmfed.flags import launcher
 from filmfed.training.task import placement_of
 from tests.devices.fake_cards import A100, H100, H100_ON_535, OUT_OF_MEMORY, T4, V100
+from tests.fl import small
 from tests.specs import request_of
 
 
@@ -73,8 +75,8 @@ def test_such_a_card_is_left_out_with_one_message(monkeypatch, capsys):
 
 
 def test_a_split_may_take_a_quarter_of_the_smallest_card(monkeypatch):
-    small = dataclasses.replace(T4, memory=800 << 20)
-    monkeypatch.setattr(devices, "usable_gpus", lambda: {"GPU:0": H100, "GPU:1": small})
+    smallest = dataclasses.replace(T4, memory=800 << 20)
+    monkeypatch.setattr(devices, "usable_gpus", lambda: {"GPU:0": H100, "GPU:1": smallest})
     assert devices.Placement.detect().resident_bytes == 200 << 20
 
 
@@ -108,9 +110,9 @@ def test_no_card_loads_the_programs_of_another_kind(monkeypatch):
 def test_programs_are_kept_when_auto_has_looked_for_a_gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("FILMFED_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("TF_XLA_FLAGS", raising=False)
-    command = "-m filmfed.flags.launcher fl-train --dataset_name=digits --random_weights --width=1"
-    command += " --image_size=8 --feature_block=1 --partition=iid --num_clients=40 --epsilon=inf"
-    command += " --algorithm=auto --compile=always"
+    np.savez(tmp_path / "data.npz", **small.image_arrays([1] * 40))
+    command = "-m filmfed.flags.launcher fl-train --data_path=data.npz --random_weights --width=1"
+    command += " --image_size=8 --feature_block=1 --epsilon=inf --algorithm=auto --compile=always"
     done = subprocess.run(
         [sys.executable, *command.split()], cwd=tmp_path, capture_output=True, timeout=300
     )

@@ -42,7 +42,7 @@ def test_a_downloaded_checkpoint_equals_its_row_of_the_table():
         for name in ("timm/resnet18.a1_in1k", "resnet18")
     )
     assert by_name.image_size == 224
-    images = np.resize(references.IMAGES, (1, 224, 224, 3))
+    images = references.IMAGES
     np.testing.assert_allclose(by_name.features(images, {}), by_row.features(images, {}), atol=1e-5)
 
 
