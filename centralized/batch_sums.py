@@ -110,6 +110,10 @@ class BatchSums:
             own = weights
             if count < len(samples):
                 own = {name: value[first : first + count] for name, value in weights.items()}
+            if not chunk.slots and not chunk.examples.counts.any():
+                # On a CPU, TensorFlow can give the convolution of no images a wrong shape.
+                zero = tf.zeros([])
+                return first, Sums(tf.nest.map_structure(tf.zeros_like, own), zero, zero)
             batch = chunk.examples.read(self._inputs, self._placement, chunk.slots)
             return first, chunk_sums(own, batch)
 
