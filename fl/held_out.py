@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from filmfed.models.weights import Weights
+if TYPE_CHECKING:  # A run reads and checks its data before TensorFlow loads.
+    from filmfed.models.weights import Weights
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,11 +24,11 @@ class HeldOut:
         weights that each user gets by local SGD from the model.
     """
 
-    weights: Weights
+    weights: "Weights"
     labels: np.ndarray
     users: Sequence[np.ndarray] | None
     predict: Callable[[Mapping[str, Any], np.ndarray], np.ndarray]
-    fine_tune: Callable[[Sequence[np.ndarray], int], Iterator[Weights]]
+    fine_tune: Callable[[Sequence[np.ndarray], int], Iterator["Weights"]]
 
     @functools.cached_property
     def logits(self) -> np.ndarray:
