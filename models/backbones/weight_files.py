@@ -15,6 +15,7 @@ from filmfed.console import log
 from filmfed.errors import InputError
 from filmfed.files import write_atomically
 from filmfed.imagesets.overlap import Sketch
+from filmfed.runs import migrations
 
 FILE_NAME = "model.safetensors"
 _EXTRACTOR_KEY = "filmfed"
@@ -104,11 +105,9 @@ def extractor_info(path: Path) -> ExtractorInfo | None:
     version = stored.pop("format_version")
     if version > _EXTRACTOR_VERSION:
         raise InputError(f"{path} was written by a newer filmfed. Upgrade to read it.")
-    if version == 1:
-        hashes = np.array([int(text, 16) for text in stored.pop("data_sketch")], np.uint64)
-        sketch = Sketch(hashes, is_sample=True)
-    else:
-        sketch = Sketch(file.get_tensor(_HASHES), stored.pop("hashes_are_a_sample"))
+    stored = migrations.migrated_extractor(version, stored)
+    hashes = stored.pop("hashes") if "hashes" in stored else file.get_tensor(_HASHES)
+    sketch = Sketch(hashes, stored.pop("hashes_are_a_sample"))
     return ExtractorInfo(**stored, data_sketch=sketch)
 
 

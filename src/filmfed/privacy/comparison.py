@@ -8,6 +8,7 @@ from collections.abc import Callable
 from filmfed.errors import InputError
 from filmfed.privacy.budget_config import BudgetConfig
 from filmfed.privacy.guarantee import Guarantee
+from filmfed.privacy.mechanisms.cyclic import enforce_limits
 from filmfed.privacy.mechanisms.distributed import masking_bytes
 from filmfed.privacy.mechanisms.mechanism import independent_noise_error
 from filmfed.privacy.mechanisms.settings import (
@@ -16,7 +17,6 @@ from filmfed.privacy.mechanisms.settings import (
     Deployment,
     planned_mechanism,
 )
-from filmfed.privacy.mechanisms.turns import enforce_limits
 from filmfed.privacy.plan import Plan, stated_delta
 from filmfed.privacy.samplers import CyclicSampler
 

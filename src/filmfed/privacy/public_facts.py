@@ -30,7 +30,7 @@ class PublicFacts:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "PublicFacts":
         """Returns the facts from their form in `result.json`."""
-        tuples = {name: tuple(stored[name]) for name in ("class_names", "draws")}
+        tuples: dict[str, Any] = {name: tuple(stored[name]) for name in ("class_names", "draws")}
         return cls(**stored | tuples)
 
     def sentences(self, unit: str) -> list[str]:

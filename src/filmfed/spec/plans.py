@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from filmfed.errors import InputError
+from filmfed.privacy.mechanisms.cyclic import enforce_limits
 from filmfed.privacy.mechanisms.gaussian import Gaussian
 from filmfed.privacy.mechanisms.mechanism import Mechanism
 from filmfed.privacy.mechanisms.settings import Deployment, planned_mechanism, stored_mechanism
-from filmfed.privacy.mechanisms.turns import enforce_limits
 from filmfed.privacy.plan import Draw, Plan, make_plan
 from filmfed.privacy.samplers import CyclicSampler, Sampler
 from filmfed.privacy.search import SCORE_SHARE

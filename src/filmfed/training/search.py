@@ -150,6 +150,6 @@ class ChargedSearch(Training):
         """Returns the winner's scores and settings."""
         (row,) = rows
         point = {name: x for name, x in row.items() if name not in (self.unit, "epsilon")}
-        # Memory and compilations grow with the trials, whose number is secret.
-        hidden = {"peak_rss_mb": None, "compilations": None}
+        # These would hint at the number of trials, which is secret.
+        hidden = dict.fromkeys(("peak_rss_mb", "compilations", "examples_per_second"))
         return {**self._trial_at(point).scores(model), "tuning": {"settings": point}, **hidden}

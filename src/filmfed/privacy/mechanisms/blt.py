@@ -8,10 +8,10 @@ import numpy as np
 from scipy import optimize, special
 
 from filmfed.privacy.mechanisms import toeplitz
+from filmfed.privacy.mechanisms.cyclic import CyclicMechanism, as_cyclic
 from filmfed.privacy.mechanisms.gaussian import gaussian
 from filmfed.privacy.mechanisms.mechanism import NoiseState, Release
 from filmfed.privacy.mechanisms.settings import Deployment
-from filmfed.privacy.mechanisms.turns import CyclicMechanism, as_cyclic
 from filmfed.privacy.samplers import CyclicSampler, Sampler
 
 _LARGEST_LOGIT = 14.0

@@ -17,9 +17,9 @@ from scipy import linalg, stats
 
 from filmfed.errors import InputError
 from filmfed.keys import generator
+from filmfed.privacy.mechanisms.cyclic import CyclicMechanism, as_cyclic
 from filmfed.privacy.mechanisms.mechanism import NoiseState, Release, independent_noise_error
 from filmfed.privacy.mechanisms.settings import Deployment
-from filmfed.privacy.mechanisms.turns import CyclicMechanism, as_cyclic
 from filmfed.privacy.samplers import Sampler
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from typing import Self
 import dp_accounting
 import numpy as np
 
+from filmfed.privacy.mechanisms.cyclic import CyclicMechanism, as_cyclic
 from filmfed.privacy.mechanisms.gaussian import gaussian
 from filmfed.privacy.mechanisms.mechanism import NoiseState, Release, independent_noise_error
 from filmfed.privacy.mechanisms.settings import Deployment
-from filmfed.privacy.mechanisms.turns import CyclicMechanism, as_cyclic
 from filmfed.privacy.samplers import Sampler
 
 _DIAMETER = 2  # Any two clipped updates lie within this many clips of each other.

@@ -8,11 +8,11 @@ from typing import Self
 import dp_accounting
 import numpy as np
 
+from filmfed.privacy.mechanisms.cyclic import CyclicMechanism
 from filmfed.privacy.mechanisms.gaussian import gaussian
 from filmfed.privacy.mechanisms.mechanism import NoiseState, Release
 from filmfed.privacy.mechanisms.settings import Deployment
 from filmfed.privacy.mechanisms.toeplitz import check_length
-from filmfed.privacy.mechanisms.turns import CyclicMechanism
 from filmfed.privacy.samplers import Sampler
 
 

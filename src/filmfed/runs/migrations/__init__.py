@@ -10,7 +10,7 @@ from typing import Any
 from filmfed.runs.checkpoints import Checkpoint
 from filmfed.runs.migrations import format_1, format_2
 from filmfed.runs.migrations.corrections import HEADLINE, corrections
-from filmfed.runs.migrations.format_1 import former_digests
+from filmfed.runs.migrations.format_1 import former_digests, migrated_extractor
 from filmfed.runs.migrations.format_2 import former_draw_keys, has_former_draw, migrated_model
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "has_former_draw",
     "migrated_checkpoint",
     "migrated_config",
+    "migrated_extractor",
     "migrated_model",
     "migrated_result",
 ]

@@ -37,6 +37,15 @@ def former_digests(train: "Split") -> Stored:
     return {"training_data": digest(train.labels, owners, sketch(train.source, train.rows, 8))}
 
 
+def migrated_extractor(version: int, header: Stored) -> Stored:
+    """Returns the header of `pretrain`'s weights. Its own held "hashes" of some images."""
+    if version > 1:
+        return header
+    others = {name: value for name, value in header.items() if name != "data_sketch"}
+    hashes = np.array([int(text, 16) for text in header["data_sketch"]], np.uint64)
+    return others | {"hashes": hashes, "hashes_are_a_sample": True}
+
+
 def migrated_privacy(privacy: Stored, config: Stored | None) -> Stored:
     """Marks the noise of a run that it began as not cryptographic, whoever finished the run."""
     began_it = config and config["history"]["first_release"]
