@@ -62,9 +62,11 @@ class Images(Source):
 
     Attributes:
       common_size: The width and height of every image, where the format fixes them.
+      is_sound: Whether every image is known to decode. If not, a new run tries those that it uses.
     """
 
     common_size: tuple[int, int] | None = None
+    is_sound = False
 
     @abc.abstractmethod
     def image(self, row: int) -> Image.Image:
@@ -102,6 +104,8 @@ class Vectors(Source):
 
 class ArrayImages(Images):
     """Holds uint8 images in memory, as [count, height, width, 1 or 3]."""
+
+    is_sound = True
 
     def __init__(self, pixels: np.ndarray, pixel_max: float | None = None) -> None:
         self._pixels, self.pixel_max = pixels, pixel_max

@@ -67,6 +67,7 @@ class EncodedImages(Images):
         rows = range(0, len(self), 1 if is_small else len(self) // _SAMPLED_IN_ADVANCE)
         for _ in map_ahead(self.image, rows, core_count()):
             pass
+        self.is_sound = is_small
 
 
 class BytesImages(EncodedImages):
