@@ -72,7 +72,7 @@ def test_any_label_cell_gives_names_or_a_message(cell, commas_separate):
 @given(
     st.text("ab é#'\\=-$/", min_size=1, max_size=12),
     st.sampled_from(['--output_dir="{}"', ' --output_dir = "{}"  # Why.', '--output_dir "{}" \\']),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
     st.sampled_from(["\n", "\r\n", "\r"]),
 )
 @example("run #2", '--output_dir="{}"', "utf-8", "\n")

@@ -6,14 +6,12 @@ import hashlib
 import json
 import math
 import os
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from filmfed.console import log
 from filmfed.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
@@ -71,37 +69,35 @@ def to_json(value: Any) -> str:
     return json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n"
 
 
-def read_text(path: Path, max_bytes: int) -> str:
-    """Returns a file that someone typed or saved, in UTF-8, UTF-16, UTF-32 or Windows-1252.
+def read_text(path: Path, max_bytes: int, encoding: str | None = None, remedy: str = "") -> str:
+    """Returns a file that someone typed or saved.
 
-    Only its first four bytes choose the encoding. A guess from all of them would let one row of
-    private data respell the others.
+    Args:
+      path: The file.
+      max_bytes: A larger file is refused.
+      encoding: That of a file without a byte-order mark. Default: UTF-8. It is never guessed, as a
+        guess would garble names, and would let one row of private data respell the others.
+      remedy: What else the user can do about a file in another encoding.
     """
     try:
         with open(path, "rb") as file:
             content = file.read(max_bytes + 1)
-        if len(content) > max_bytes:
-            raise InputError(f"{path} is larger than {max_bytes >> 20} MiB.")
-        escaped = content.decode(json.detect_encoding(content), "surrogateescape")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not whole text in {error.encoding}.") from None
-    if "\0" in escaped:
+    if len(content) > max_bytes:
+        raise InputError(f"{path} is larger than {max_bytes >> 20} MiB.")
+    marked = json.detect_encoding(content)
+    encoding = encoding if encoding and marked == "utf-8" else marked
+    try:
+        text = content.decode(encoding)
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(
+            f"{path}, line {line} is not text in {encoding}. Save the file in UTF-8{remedy}."
+        ) from None
+    if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as text in UTF-8.")
-    if (text := legible(escaped)) != escaped:
-        log.warning("%s is not all UTF-8. Reading the rest as Windows-1252.", path)
     return text.replace("\ufeff", "").rstrip("\x1a")
-
-
-def legible(text: str) -> str:
-    """Reads the bytes that Python escaped as not UTF-8, in text or a file name, as Windows-1252."""
-
-    def decoded(escape: re.Match[str]) -> str:
-        byte = ord(escape[0]) - 0xDC00
-        return bytes([byte]).decode("cp1252", "replace") if 128 <= byte < 256 else "\ufffd"
-
-    return re.sub("[\ud800-\udfff]", decoded, text)
 
 
 def read_json(path: Path) -> Any:

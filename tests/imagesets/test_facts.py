@@ -101,7 +101,8 @@ def test_a_flag_that_does_not_fit_the_data_is_refused(tmp_path, settings, messag
 
 def test_one_row_neither_respells_nor_swallows_the_others(tmp_path):
     mixed = "path,label,client\na.png,x,é\nb.png,y,u\n".encode() + "c.png,y,ü".encode("cp1252")
-    assert listed(tmp_path, mixed).train.clients.tolist() == ["é", "u", "ü"]
+    with pytest.raises(InputError, match="line 4 is not text in utf-8"):
+        listed(tmp_path, mixed)
     with pytest.raises(InputError, match="line 2 opens a quote"):
         listed(tmp_path, 'path,label,note\na.png,x,"big\nb.png,y,\nc.png,x,5" wide')
     assert len(listed(tmp_path, 'path,label,note\na.png,x,"two\nlines"\nb.png,y,').train) == 2

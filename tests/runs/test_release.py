@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import dp_accounting as dp
 import numpy as np
@@ -21,6 +22,7 @@ from filmfed.privacy.settings import PrivacySettings
 from filmfed.runs import disclosure
 from filmfed.runs.checkpoints import load_arrays
 from filmfed.runs.noised_scores import RecordScores, noised_mean
+from filmfed.runs.release import Release
 from filmfed.settings import value_type
 from tests.fl.small import vector_arrays
 
@@ -86,6 +88,7 @@ def test_a_folder_that_holds_other_things_keeps_its_rights():
 def test_every_flag_that_takes_free_text_is_a_place_or_is_known_to_be_public():
     public = "dataset_name model_type classes binary_label grid"
     columns = "image_column label_column client_column split_column"
+    columns += " label_columns label_separator split_names layout encoding"
     for kind in (fl.FederatedSweepConfig, centralized.SweepConfig, centralized.ProbeConfig):
         fields = [field for field in dataclasses.fields(kind) if value_type(field) in (str, tuple)]
         free = {field.name for field in fields if not field.metadata["choices"]}
@@ -147,6 +150,19 @@ def test_a_finished_run_is_scored_from_its_weights_and_never_drawn_again():
     assert (RUN / "release/weights.safetensors").read_bytes().count(weights[-60:]) == 1
     (RUN / "weights.safetensors").unlink()
     assert run(line) == 2
+
+
+def test_a_run_killed_just_after_its_result_gets_its_card_and_release_when_resumed(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Release, "read", mock.Mock(side_effect=KeyboardInterrupt))
+        assert (
+            run("train --method=prototypes --adaptation=head --epsilon=2 --accountant=rdp") == 130
+        )
+    privacy = read("result.json")["privacy"]
+    assert not (RUN / "model_card.md").exists()
+    assert launcher.run(["resume", str(RUN)]) == 0
+    assert (RUN / "model_card.md").read_bytes() == (RUN / "release/model_card.md").read_bytes()
+    assert read("result.json")["privacy"] == privacy
 
 
 @pytest.mark.parametrize("line", ["fl-train --algorithm=auto", "train --method=auto"])

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from filmfed.files import legible
+from filmfed.errors import InputError
 
 MOST_PLAIN_BYTES = 2**26
 
@@ -99,9 +99,12 @@ def as_text(values: Any) -> np.ndarray:
         if values.dtype.kind != "U" or values.nbytes <= MOST_PLAIN_BYTES:
             return values.reshape(-1).astype(str)
         values = values.astype(object)
-    texts = [
-        legible(value.decode(errors="surrogateescape")) if isinstance(value, bytes) else str(value)
-        for value in np.asarray(values, object).reshape(-1).tolist()
-    ]
+    try:
+        texts = [
+            value.decode() if isinstance(value, bytes) else str(value)
+            for value in np.asarray(values, object).reshape(-1).tolist()
+        ]
+    except UnicodeDecodeError as error:
+        raise InputError(f"The name {error.object!r} is not in UTF-8. Store it as text.") from None
     padded_bytes = 4 * len(texts) * max(map(len, texts), default=0)
     return np.array(texts, str if padded_bytes <= MOST_PLAIN_BYTES else object)

@@ -13,13 +13,13 @@ from filmfed.imagesets.class_names import check_classes_are_public
 from filmfed.imagesets.dataset import Dataset, Source
 from filmfed.imagesets.labels import SPLIT_NAMES, one_against_rest, with_classes, with_task
 from filmfed.imagesets.lanczos import with_lanczos
-from filmfed.imagesets.readers import arrays, digits, folders, isic, tff_sqlite
+from filmfed.imagesets.readers import arrays, digits, folders, isic, leaf, tff_sqlite
 from filmfed.imagesets.readers.flair import hdf5 as flair_hdf5
 from filmfed.imagesets.readers.flair import parquet as flair_parquet
 from filmfed.imagesets.readers.flair import raw as flair_raw
 from filmfed.imagesets.readers.flair import records as flair_records
 from filmfed.imagesets.readers.registry import Reader, registered_readers
-from filmfed.imagesets.readers.tabular import manifest, parquet
+from filmfed.imagesets.readers.tabular import manifest, parquet, table_folder
 from filmfed.imagesets.readers.tabular.columns import COLUMN_SETTINGS
 from filmfed.imagesets.readers.tfds import sets as tfds_sets
 from filmfed.imagesets.settings import DataSettings
@@ -28,6 +28,7 @@ from filmfed.imagesets.storage.hugging_face import snapshot
 # The first reader that recognises a path reads it.
 _BUILT_IN = (
     arrays.READER,
+    leaf.READER,
     flair_raw.READER,
     flair_records.READER,
     flair_hdf5.READER,
@@ -37,6 +38,7 @@ _BUILT_IN = (
     parquet.READER,
     isic.READER,
     manifest.READER,
+    table_folder.READER,
     folders.READER,
     digits.READER,
 )
@@ -46,6 +48,8 @@ _FOR_SOME_FORMS = {
     "paper_splits": "TensorFlow Datasets",
     "pixel_max": "your own arrays and image files",
     **dict.fromkeys(COLUMN_SETTINGS, "a table"),
+    "image_dir": "a table of paths",
+    **dict.fromkeys(("layout", "encoding"), "folders of images or a table of paths"),
 }
 _NEEDS_A_PATH = {
     "isic2018": "the folder with its JPEG files and its ground-truth CSV",
@@ -88,7 +92,7 @@ def load_dataset(settings: DataSettings, *, federated: bool = False) -> Dataset:
         reader.form,
         settings.task,
         fixed_classes=reader.fixed_classes,
-        classes=settings.listed_classes(),
+        classes=settings.listed("classes"),
     )
     # Any data may be given a set's name, or lie in its format. A public set has both.
     asked = settings.dataset_name
@@ -140,7 +144,7 @@ def check_for_run(dataset: Dataset, *, is_private: bool, by_user: bool, is_begun
 
 def _as_asked(dataset: Dataset, settings: DataSettings) -> Dataset:
     if settings.classes:
-        dataset = with_classes(dataset, settings.listed_classes())
+        dataset = with_classes(dataset, settings.listed("classes"))
     if settings.lanczos_size:
         dataset = with_lanczos(dataset, settings.lanczos_size)
     if settings.binary_label is None:

@@ -17,8 +17,8 @@ class DataSettings(Settings):
 
     data_path: str | None = setting(
         None,
-        "A .npz file, a folder of classes or of clients, a manifest, Parquet files, or FLAIR in "
-        "any form. With --dataset_name, where that set lies.",
+        "A .npz file, a folder of classes or of clients, a table of labels or a folder with one, "
+        "Parquet files, LEAF's JSON, or FLAIR. With --dataset_name, where that set lies.",
         may_change=True,
     )
     dataset_name: str | None = setting(
@@ -66,6 +66,36 @@ class DataSettings(Settings):
     split_column: str | None = setting(
         None, "A table's column of splits. Default: by its title. Empty: none."
     )
+    label_columns: str | None = setting(
+        None,
+        "A table's columns that each stand for a class, as one line of CSV. An image has a class "
+        "where its cell is 1, and not where it is 0, -1 or empty.",
+    )
+    split_names: str | None = setting(
+        None, "What the values of a table's column of splits mean, as in 0=train,1=val,2=test."
+    )
+    # A resumed run may spell these out too.
+    label_separator: str | None = setting(
+        None,
+        "What stands between the labels in one cell, such as ' '. Empty: nothing does. Default: | "
+        "or ;, and a comma under a plural title.",
+        may_change=True,
+    )
+    image_dir: str | None = setting(
+        None, "The folder with a table's images. Default: the table's own.", may_change=True
+    )
+    layout: str | None = setting(
+        None,
+        "What the folders above an image mean, as in split/client/class/image. A * is any folder, "
+        "and another word keeps only folders of that name. With class in it, no table is read.",
+        may_change=True,
+    )
+    encoding: str | None = setting(
+        None,
+        "The encoding of a table without a byte-order mark, or of the names of folders, such as "
+        "cp1252. Default: UTF-8.",
+        may_change=True,
+    )
     paper_splits: bool = setting(
         False,
         "Split a VTAB task as the few-shot paper's code does: train on the first 1,000 examples, "
@@ -88,13 +118,24 @@ class DataSettings(Settings):
         vars(self).update(fields)
         user_readers.unpack(readers)
 
-    def listed_classes(self) -> list[str]:
-        """Returns the names in `classes`, or an empty list if it is not set."""
-        rows = csv.reader((self.classes or "").splitlines(), skipinitialspace=True)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.label_column and self.label_columns:
+            raise InputError("Give --label_column or --label_columns, not both.")
         try:
-            return [name for row in rows for name in row]
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InputError(
+                f"--encoding={self.encoding} is not a known encoding, such as cp1252."
+            ) from None
+
+    def listed(self, name: str) -> list[str]:
+        """Returns the entries of a setting that is one line of CSV, or none if it is not set."""
+        rows = csv.reader((getattr(self, name) or "").splitlines(), skipinitialspace=True)
+        try:
+            return [entry for row in rows for entry in row]
         except csv.Error as error:
-            raise InputError(f"--classes is not a line of CSV: {error}.") from None
+            raise InputError(f"--{name} is not a line of CSV: {error}.") from None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

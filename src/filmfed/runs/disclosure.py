@@ -9,7 +9,7 @@ HELD_OUT_SPLITS = ("test", "validation")
 # Flags whose values name a place, and with it perhaps a person or an institution.
 PLACES = (
     *("data_path", "output_dir", "restore_model_path", "public_data_path", "single_image"),
-    "ray_address",
+    *("image_dir", "ray_address"),
 )
 
 
@@ -21,11 +21,13 @@ class DataFacts:
       is_public: Whether the data is a public set, so that nothing about it needs protection.
       keys: Its name, or its path and digests. Runs that share a key are on the same data.
       held_out: The splits that filmfed took out of the training data.
+      digests: Of its splits before any draw, by which a report tells other data from another seed.
     """
 
     is_public: bool
     keys: tuple[str, ...]
     held_out: tuple[str, ...] = ()
+    digests: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def is_protected(config: Stored, result: Stored | None) -> bool:

@@ -87,4 +87,41 @@ def test_a_class_named_in_latin_1(tmp_path):
         write_images(tmp_path, [os.fsdecode(b"caf\xe9/a.png"), "dog/b.png"])
     except OSError:
         pytest.skip("this file system takes only UTF-8 names")
-    assert load(tmp_path).class_names == ("café", "dog")
+    with pytest.raises(InputError, match="--encoding=cp1252"):
+        load(tmp_path)
+    assert load(tmp_path, encoding="cp1252").class_names == ("café", "dog")
+
+
+def test_a_stated_layout_settles_a_user_who_could_be_a_split(tmp_path):
+    write_images(tmp_path, ["dev.ali@example.org/cat/a.png", "bo/dog/b.png"])
+    with pytest.raises(InputError, match="--layout=client/class/image if it is a client"):
+        load(tmp_path)
+    dataset = load(tmp_path, layout="client/class/image")
+    assert dataset.train.clients.tolist() == ["bo", "dev.ali@example.org"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "layout"),
+    [
+        ("{}/{}", "class/images/image"),
+        ("{1}/{0}", None),
+        ("train/{}/{}", "split/class/images/image"),
+    ],
+)
+def test_masks_beside_images_are_neither_classes_nor_clients(tmp_path, pattern, layout):
+    folders = [pattern.format(label, kind) for label in "ab" for kind in ("images", "masks")]
+    write_images(tmp_path, [f"{folder}/1.png" for folder in folders])
+    with pytest.raises(InputError, match=f"named images does not look like.*{layout or ''}"):
+        load(tmp_path)
+    dataset = load(tmp_path, layout=layout or "images/class")
+    assert dataset.class_names == ("a", "b") and dataset.train.clients is None
+    assert len(dataset.train) == 2
+
+
+@pytest.mark.parametrize(
+    ("layout", "message"),
+    [("user/class", "gives no class"), ("class", "another depth"), ("class/class", "only once")],
+)
+def test_a_layout_that_does_not_fit_is_refused(tmp_path, layout, message):
+    with pytest.raises(InputError, match=message):
+        load(write_images(tmp_path, ["ann/cat/a.png", "bo/dog/b.png"]), layout=layout)

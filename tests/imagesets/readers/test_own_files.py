@@ -20,9 +20,9 @@ def photos(tmp_path):
     return write_images(tmp_path / "photos", FILES)
 
 
-def listed(folder, text):
+def listed(folder, text, **settings):
     (folder / "list.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return load(folder / "list.csv")
+    return load(folder / "list.csv", **settings)
 
 
 def test_client_folders(photos):
@@ -92,7 +92,7 @@ MESSY = {
     "UTF-16, big-endian": ("\ufeff" + MANIFEST).encode("utf-16-be"),
     "UTF-32": MANIFEST.encode("utf-32"),
     "BOM": "\ufeff" + MANIFEST,
-    "Windows": MANIFEST.replace("\n", "\r\n").replace("/", "\\").encode("cp1252"),
+    "Windows": MANIFEST.replace("\n", "\r\n").replace("/", "\\"),
     "old Mac": MANIFEST.replace("\n", "\r").replace("é", "e\u0301"),
     "other titles": MANIFEST.replace("path,label,client,split", "File Name,CLASS,User_ID,Split"),
     "blank rows": MANIFEST.replace("\n", "\n\n,,,\n"),
@@ -151,6 +151,19 @@ def test_names_that_look_alike_are_pointed_out(photos, notices):
     assert "'Dog' and 'dog' look alike" in notices.text
     listed(photos, MANIFEST.replace(",u2,", ",u 1,"))
     assert "clients 'u 1' and 'u1' look alike" in notices.text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("cp1252", "café"), ("cp932", "表"), ("cp1251", "кот"), ("gbk", "小猫")]
+)
+def test_a_manifest_in_a_code_page_is_read_only_with_its_name(photos, encoding, name):
+    text = f"path,label\n{FILES[1]},dog\n{FILES[2]},{name}\n"
+    with pytest.raises(InputError, match=r"line 3 is not text in utf-8.*--encoding=cp1252"):
+        listed(photos, text.encode(encoding))
+    for saved in (encoding, "utf-8-sig", "utf-16"):
+        assert {*listed(photos, text.encode(saved), encoding=encoding).class_names} == {"dog", name}
+    with pytest.raises(InputError, match="not a known encoding"):
+        listed(photos, text, encoding="excel")
 
 
 def test_an_oversized_manifest_is_refused(photos, monkeypatch):

@@ -1,11 +1,13 @@
 """Manifests in each form, as pandas writes them."""
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
 from filmfed.errors import InputError
 from filmfed.imagesets import from_dataframe
+from filmfed.imagesets.storage import tables
 from tests.imagesets.samples import contents, load, write_images
 
 NAMES = ["a.png", "b.png", "c.png", "d.png"]
@@ -100,9 +102,62 @@ def test_numbers_in_a_row_need_no_brackets(read, cells):
     ]
 
 
-def test_a_class_whose_name_joins_two_others_gets_a_warning(read, notices):
-    read(FRAME.assign(label=["haze", "road", "haze road", "road"]))
-    assert "reading 'haze road' as one class" in notices.text
+@pytest.mark.parametrize(
+    ("title", "cells", "settings"),
+    [
+        ("label", ["haze", "road", "haze road"], {}),
+        ("labels", ["haze", "haze road", "haze road"], {}),
+        ("tags", ["haze road", "haze road", "road haze"], {}),
+        ("label", ["haze road", "haze road", "road haze"], {"task": "multi_label"}),
+    ],
+)
+def test_names_that_spaces_may_join_need_their_separator(read, title, cells, settings):
+    frame = pd.DataFrame({"path": NAMES[:3], title: cells})
+    with pytest.raises(InputError, match="--label_separator=' ' if it is several"):
+        read(frame, **settings)
+    assert read(frame, label_separator=" ", task="multi_label").class_names == ("haze", "road")
+    assert {*read(frame, label_separator="", **settings).class_names} == {*cells}
+
+
+def test_names_of_several_words_are_one_class_each(read):
+    cells = ["tiger", "tiger shark", "white shark"]
+    assert list(read(FRAME[:3].assign(label=cells)).class_names) == cells
+
+
+@each_form
+def test_named_columns_of_flags_and_numbered_splits(read, form):
+    frame = pd.DataFrame({"path": NAMES, "Age": 40, "b": [1, -1, 1, -1], "a": [0, 1, None, 1]})
+    frame["split"] = [0, 0, 0, 2]
+    with pytest.raises(InputError, match="--split_names=0=train,1=val,2=test"):
+        read(frame, form)
+    with pytest.raises(InputError, match=r"--label_columns.*Age is '40'"):
+        read(frame, form, split_names="0=train,2=test")
+    dataset = read(frame, form, label_columns="b,a", split_names="train,val,test")
+    assert dataset.class_names == ("b", "a")
+    assert dataset.train.labels.tolist() == [0, 1, 0] and dataset.test.labels.tolist() == [1]
+
+
+def test_minus_one_means_no_unless_zero_does(read):
+    frame = pd.DataFrame({"path": NAMES, "a": [1, -1, 1, -1], "b": [1, 1, 1, -1]})
+    assert read(frame).train.labels.tolist() == [[1, 1], [0, 1], [1, 1], [0, 0]]
+    with pytest.raises(InputError, match="has both 0 and -1"):
+        read(frame.assign(b=[1, 1, 1, 0]))
+
+
+@pytest.mark.parametrize("form", WRITERS)
+@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_CELLS", "MAX_TABLE_BYTES"])
+def test_every_form_obeys_the_limits(read, form, limit, monkeypatch):
+    monkeypatch.setattr(tables, limit, 2)
+    with pytest.raises(InputError, match=r"more than 2 (rows|cells)|larger than"):
+        read(FRAME, form)
+
+
+def test_a_stray_space_far_out_in_a_workbook_changes_nothing(read, tmp_path):
+    expected = contents(read(FRAME, "xlsx"))
+    book = openpyxl.load_workbook(tmp_path / "list.xlsx")
+    book.active["XFD20000"] = " "
+    book.save(tmp_path / "list.xlsx")
+    assert contents(load(tmp_path / "list.xlsx")) == expected
 
 
 @pytest.mark.parametrize("column", [{"Usage": FRAME.split}, {"is_valid": FRAME.split == "test"}])

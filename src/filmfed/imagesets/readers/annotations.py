@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from filmfed.errors import InputError
-from filmfed.files import legible
 from filmfed.imagesets.compact import multi_hot
 from filmfed.imagesets.dataset import Dataset, Source, Split
 
@@ -30,6 +29,16 @@ class Annotations:
     clients: list[str]
     classes: Sequence[str] = ()
 
+    def __add__(self, other: "Annotations") -> "Annotations":
+        if self.labels and list(self.classes) != list(other.classes):
+            raise InputError("The tables of the splits write their labels in different ways.")
+        return Annotations(
+            self.labels + other.labels,
+            self.splits + other.splits,
+            self.clients + other.clients,
+            other.classes,
+        )
+
     def labelled_splits(self) -> set[str]:
         """Returns the names of the splits in which some example has a label."""
         return set(itertools.compress(self.splits, self.labels))
@@ -37,7 +46,9 @@ class Annotations:
 
 def clean(text: str) -> str:
     """Returns the text without invisible differences, of spacing or of Unicode form."""
-    return unicodedata.normalize("NFC", " ".join(legible(text).replace("\u200b", "").split()))
+    if re.search("[\ud800-\udfff]", text):  # Python's escapes for bytes that are not UTF-8.
+        raise InputError(f"the name {text!a} is not valid text")
+    return unicodedata.normalize("NFC", " ".join(text.replace("\u200b", "").split()))
 
 
 def sorted_classes(names: Iterable[str]) -> list[str]:

@@ -17,11 +17,16 @@ from filmfed.imagesets.dataset import Dataset, Source
 from filmfed.imagesets.labels import SPLIT_NAMES, split_in, split_named
 from filmfed.imagesets.pixels import FileImages, checked_images
 from filmfed.imagesets.readers.annotations import Annotations, clean, dataset_of
+from filmfed.imagesets.readers.layout import Layout
 from filmfed.imagesets.readers.registry import Reader
 from filmfed.imagesets.settings import DataSettings
 from filmfed.imagesets.storage.listing import entries_of, has_images, is_image, list_files
 
-_LAYOUTS = "Use [split/]class/image or [split/]client/class/image, or give a CSV manifest."
+_LAYOUTS = (
+    "Use [split/]class/image or [split/]client/class/image, state another form as --layout, or "
+    "give a CSV manifest."
+)
+_KINDS_OF_FILE = ("image", "images", "img", "imgs", "jpegimages")
 _ORDINARY_NAMES = {"client": ("dev", "val"), "class": ("dev", "valid")}
 
 _Folders = tuple[str, ...]  # Those that lead to an image.
@@ -48,8 +53,10 @@ def read(path: Path, settings: DataSettings) -> Dataset:
         path = _without_other_classes(path)
     images, left_out = list_files(path)
     start = len(os.path.join(path, ""))
-    folders_of = functools.cache(lambda parent: tuple(parent.split(os.sep)) if parent else ())
+    folders_of = functools.cache(functools.partial(_folders_in, path, settings.encoding))
     parents = [folders_of(os.path.dirname(image[start:])) for image in images]
+    if settings.layout:
+        return _as_laid_out(path, images, parents, left_out, settings)
     level, splits = _level_of_splits(path, set(parents))
 
     if level == 0:
@@ -67,13 +74,57 @@ def read(path: Path, settings: DataSettings) -> Dataset:
             raise InputError(f"{path} has no labelled training images. {_LAYOUTS}")
 
     meanings = _meanings(path, images, parents, level, splits)
-    labels = [meanings[folders].labels for folders in parents]
-    split_names = [meanings[folders].split for folders in parents]
-    clients = [meanings[folders].client for folders in parents]
+    return _dataset(path, images, [meanings[folders] for folders in parents], left_out, settings)
+
+
+def _folders_in(path: Path, encoding: str | None, parent: str) -> _Folders:
+    try:
+        return Path(os.fsencode(parent).decode(encoding or "utf-8")).parts
+    except UnicodeError:
+        raise InputError(
+            f"{path}: the folder {parent!a} is not named in {encoding or 'UTF-8'}. Rename it, or "
+            "name its encoding, as in --encoding=cp1252."
+        ) from None
+
+
+def _as_laid_out(
+    path: Path,
+    images: list[str],
+    parents: list[_Folders],
+    left_out: list[str],
+    settings: DataSettings,
+) -> Dataset:
+    layout = Layout.parse(settings.layout)
+    examples = dict(zip(parents, images, strict=True))
+    found = {folders: layout.roles_of(folders, image) for folders, image in examples.items()}
+    meanings = {
+        folders: _Meaning((roles["class"],), roles.get("split", "train"), roles.get("client", ""))
+        for folders, roles in found.items()
+        if roles and "class" in roles
+    }
+    if not meanings:
+        raise InputError(
+            f"{layout} gives no class to {images[0]} or any other image. Each level is split, "
+            "client, class, * or a folder's own name, and one of them is class."
+        )
+    kept = list(compress(images, [folders in meanings for folders in parents]))
+    if others := len(images) - len(kept):
+        left_out = [*left_out, f"{others:,} images in folders that {layout} does not name"]
+    return _dataset(path, kept, [meanings[x] for x in parents if x in meanings], left_out, settings)
+
+
+def _dataset(
+    path: Path,
+    images: list[str],
+    meanings: list[_Meaning],
+    left_out: list[str],
+    settings: DataSettings,
+) -> Dataset:
+    labels, splits, clients = map(list, zip(*meanings, strict=True))
     if len(set(labels)) == 1:
         raise InputError(f"{path} has only one class folder, {labels[0][0]}. {_LAYOUTS}")
     source = FileImages(images, settings.pixel_max)
-    return dataset_of(source, Annotations(labels, split_names, clients), str(path), left_out)
+    return dataset_of(source, Annotations(labels, splits, clients), str(path), left_out)
 
 
 def read_unlabelled(path: Path, settings: DataSettings, split: str) -> tuple[Source, np.ndarray]:
@@ -106,8 +157,8 @@ def _splits_among(names: Collection[str]) -> dict[str, str]:
     return {name: split for found in pairs for name, split in found.items()}
 
 
-def _top_splits(path: Path) -> dict[str, str]:
-    """From the names of folders in `path` to their splits. A lone `train` counts here."""
+def top_splits(path: Path) -> dict[str, str]:
+    """Returns the split of each folder in `path` that is one. A lone `train` counts here."""
     names = [entry.name for entry in entries_of(path) if entry.is_dir()]
     if found := _splits_among(names):
         return found
@@ -118,12 +169,12 @@ def _top_splits(path: Path) -> dict[str, str]:
 
 
 def _split_folders(path: Path) -> dict[str, Path]:
-    return {split: path / name for name, split in _top_splits(path).items()}
+    return {split: path / name for name, split in top_splits(path).items()}
 
 
 def _level_of_splits(path: Path, parents: set[_Folders]) -> tuple[int | None, dict[str, str]]:
     """How deep the folders of splits lie, if there are any, and what each one's name means."""
-    if splits := _top_splits(path):
+    if splits := top_splits(path):
         return 0, splits
     for level in (1, 2):
         if splits := _splits_among({folders[level] for folders in parents if len(folders) > level}):
@@ -167,17 +218,33 @@ def _meanings(
             raise InputError(f"{image} is at the wrong depth for its class to be told. {_LAYOUTS}")
         client = clean(names[0]) if len(names) == 2 else ""
         meanings[folders] = _Meaning((clean(names[-1]),), split_of[folders], client)
+    layout = ["client", "class"][-depth.get("train", 1) :]
     if level is None:
-        _refuse_stray_splits(path, meanings.values())
+        _refuse_stray_splits(path, meanings.values(), Layout(tuple(layout)))
+    else:
+        layout.insert(level, "split")
+    _refuse_kinds_of_file(path, [x for x in counts if split_of[x] == "train"], layout)
     if level or depth.get("train") == 2:
-        layout = ["client", "class"][-depth["train"] :]
-        if level is not None:
-            layout.insert(level, "split")
         log.info("Reading %s as %s/image.", path, "/".join(layout))
     return meanings
 
 
-def _refuse_stray_splits(path: Path, meanings: Collection[_Meaning]) -> None:
+def _refuse_kinds_of_file(path: Path, parents: list[_Folders], layout: list[str]) -> None:
+    """In `CLASS/images` beside `CLASS/masks`, the true classes would be read as clients."""
+    for folders in parents:
+        for place, name in enumerate(folders):
+            if name.lower() in _KINDS_OF_FILE:
+                meant = ["class" if role == "client" else role for role in layout]
+                meant[place] = name
+                advice = f"To read only such folders, give {Layout(tuple(meant))}. "
+                raise InputError(
+                    f"{path}: a folder named {name} does not look like a {layout[place]}. "
+                    f"{advice if 'class' in meant else ''}If it is one, give "
+                    f"{Layout(tuple(layout))}."
+                )
+
+
+def _refuse_stray_splits(path: Path, meanings: Collection[_Meaning], layout: Layout) -> None:
     """A folder of test images would otherwise be trained on, as one more client or class."""
     clients = {meaning.client for meaning in meanings if not any(map(str.isdigit, meaning.client))}
     classes = {meaning.labels[0] for meaning in meanings}
@@ -190,7 +257,7 @@ def _refuse_stray_splits(path: Path, meanings: Collection[_Meaning]) -> None:
         if any(name.lower().split()[0] not in _ORDINARY_NAMES[role] for name in names):
             raise InputError(
                 f"{path}: {listed} could be a split or a {role}. Name the splits train, val and "
-                f"test, or give the {role} another name."
+                f"test, or give {layout} if it is a {role}."
             )
         if names:
             log.warning("%s: reading %s as a %s, not as a split.", path, listed, role)
@@ -211,5 +278,5 @@ READER = Reader(
     read=read,
     recognises=recognises,
     read_unlabelled=read_unlabelled,
-    heeds=("pixel_max",),
+    heeds=("pixel_max", "layout", "encoding"),
 )

@@ -8,11 +8,11 @@ from filmfed.errors import InputError
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.few_shot import hold_out
 from filmfed.imagesets.pixels import FileImages
-from filmfed.imagesets.readers.annotations import Annotations, dataset_of
+from filmfed.imagesets.readers.annotations import dataset_of
 from filmfed.imagesets.readers.registry import Reader
-from filmfed.imagesets.readers.tabular.manifest import read_manifest
+from filmfed.imagesets.readers.tabular.manifest import TABLE_SETTINGS, open_table
+from filmfed.imagesets.readers.tabular.table_folder import listed_in_all
 from filmfed.imagesets.settings import DataSettings
-from filmfed.imagesets.storage.listing import list_files
 
 
 def recognises(path: Path, name: str | None) -> bool:
@@ -25,18 +25,11 @@ def read(path: Path, settings: DataSettings) -> Dataset:
     tables = _tables(path, settings.dataset_name)
     if path.is_file():
         path = path.parent.parent if path.parent.name == path.stem else path.parent
-    by_stem = {Path(image).stem: image for image in list_files(path)[0]}
     splits = [_split_of(table) for table in tables]
     if len(set(splits)) < len(splits):
         raise InputError(f"{path} has several CSV files for one split. Point --data_path at one.")
-    paths = []
-    annotations = Annotations([], [], [])
-    for table, split in zip(tables, splits, strict=True):
-        listed, more = read_manifest(table, settings, lambda cell: by_stem.get(cell, cell), split)
-        paths += listed
-        annotations.labels.extend(more.labels)
-        annotations.splits.extend(more.splits)
-        annotations.clients.extend(more.clients)
+    opened = {split: open_table(x, settings) for split, x in zip(splits, tables, strict=True)}
+    paths, annotations = listed_in_all(opened, path, settings)
     dataset = dataset_of(FileImages(paths), annotations, str(path))
     if dataset.test is None:
         log.info("%s has no test labels. Testing on a fixed fifth of the training images.", path)
@@ -61,4 +54,4 @@ def _split_of(table: Path) -> str:
     return next((name for name in ("validation", "test") if name in table.stem.lower()), "train")
 
 
-READER = Reader(form="ISIC 2018", read=read, recognises=recognises)
+READER = Reader(form="ISIC 2018", read=read, recognises=recognises, heeds=TABLE_SETTINGS)

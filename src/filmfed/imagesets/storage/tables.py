@@ -8,6 +8,7 @@ import json
 import re
 import sys
 import warnings
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,19 @@ from filmfed.errors import InputError
 from filmfed.files import read_text
 
 MAX_TABLE_BYTES = 256 * 2**20
-TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+MAX_ROWS = 5_000_000
+MAX_CELLS = 50_000_000
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", "")
 SUFFIXES = (*TEXT_SUFFIXES, ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods")
 ABSENT = object()  # The cell of a JSON record that lacks the key.
 _SEPARATORS = ",;\t|"
 _HEADER_LINES = 50
+_ROWS_AT_ONCE = 256  # Of a Parquet file, whose cells may be far larger than the file.
+_ENCODINGS = (
+    ", or name its encoding. Excel on Windows needs --encoding=cp1252 in Western Europe and the "
+    "Americas. Elsewhere it is cp1250 (Central Europe), cp1251 (Cyrillic), cp932 (Japanese), gbk "
+    "(Chinese) or cp949 (Korean)"
+)
 
 # From the keys of a row's cells to how much it looks like the header. 0: not at all.
 Score = Callable[[list[str]], int]
@@ -57,21 +66,31 @@ def column_key(title: str) -> str:
     return re.sub(r"[\W_]", "", title.casefold())
 
 
-def read_table(path: Path, score: Score) -> Table:
+def read_table(path: Path, score: Score, encoding: str | None = None) -> Table:
     """Returns the table in a file, whose suffix gives the format.
 
     In CSV and Excel files, the header is the early row to which `score` gives the most points.
+    `encoding` is that of a text file without a byte-order mark.
     """
     match path.suffix.lower():
         case ".jsonl" | ".ndjson":
-            return _read_json_lines(path)
+            return _read_json_lines(path, _lines(path, encoding))
         case ".parquet":
             return read_parquet([path], str(path))
         case ".xlsx" | ".xlsm":
             return _read_excel(path, score)
         case ".xls" | ".ods":
             raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or CSV.")
-    return _read_csv(path, score)
+    return _read_csv(path, _lines(path, encoding), score)
+
+
+def _check_size(origin: str | Path, *, rows: int = 0, cells: int = 0, size: int = 0) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"{origin} has more than {MAX_ROWS:,} rows.")
+    if cells > MAX_CELLS:
+        raise InputError(f"{origin} has more than {MAX_CELLS:,} cells, counting empty ones.")
+    if size > MAX_TABLE_BYTES:
+        raise InputError(f"{origin} is larger than {MAX_TABLE_BYTES >> 20} MiB when unpacked.")
 
 
 @contextlib.contextmanager
@@ -94,31 +113,37 @@ def read_parquet(paths: Sequence[Path], origin: str, skip: str | None = None) ->
     The column `skip` keeps its title, but is not read.
     """
     columns: dict[str, list[Any]] = {}
-    count = 0
+    count, size = 0, 0
     for path in paths:
         with parquet_file(path) as file:
             titles = file.schema_arrow.names
             if columns and set(titles) != set(columns):
                 raise InputError(f"{path} has other columns than {paths[0]}.")
+            count += file.metadata.num_rows
+            _check_size(origin, rows=count, cells=count * len(titles))
             for title in titles:
                 cells = columns.setdefault(title, [])
                 if title == skip:
                     continue
-                for batch in file.iter_batches(columns=[title]):
+                for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[title]):
+                    size += batch.nbytes
+                    _check_size(origin, size=size)
                     cells += batch.column(0).to_pylist()
-            count += file.metadata.num_rows
     return Table(origin, list(columns), list(columns.values()), range(1, count + 1), "row")
 
 
-def _lines(path: Path) -> list[str]:
-    return re.split("\r\n|\r|\n", read_text(path, MAX_TABLE_BYTES))
+def _lines(path: Path, encoding: str | None) -> list[str]:
+    text = read_text(path, MAX_TABLE_BYTES, encoding, _ENCODINGS)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    _check_size(path, rows=text.count("\n") - 1)
+    return text.split("\n")
 
 
-def _read_json_lines(path: Path) -> Table:
+def _read_json_lines(path: Path, lines: list[str]) -> Table:
     """Each line is parsed by itself. pandas would choose a column's type from all of its rows."""
     columns: dict[str, list[Any]] = {}
     numbers: list[int] = []
-    for number, line in enumerate(_lines(path), 1):
+    for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         try:
@@ -130,6 +155,7 @@ def _read_json_lines(path: Path) -> Table:
             raise InputError(f"{path}, line {number} must be one object, with a key a column.")
         for key in record:
             if key not in columns:
+                _check_size(path, cells=len(lines) * (len(columns) + 1))
                 columns[key] = [ABSENT] * len(numbers)
         for key, cells in columns.items():
             cells.append(record.get(key, ABSENT))
@@ -137,25 +163,46 @@ def _read_json_lines(path: Path) -> Table:
     return Table(str(path), list(columns), list(columns.values()), numbers)
 
 
-def _read_excel(path: Path, score: Score) -> Table:
-    import pandas
+def _sheets(path: Path) -> dict[str, list[list[str]]]:
+    """Returns the rows of each sheet as text. A row ends at its last cell that is not blank."""
+    import openpyxl
+    from openpyxl.cell.cell import ERROR_CODES
 
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise InputError(f"{path} is larger than {MAX_TABLE_BYTES >> 20} MiB.")
+    with zipfile.ZipFile(path) as archive:
+        parts = [part for part in archive.infolist() if "/media/" not in part.filename]
+        _check_size(path, size=sum(part.file_size for part in parts))
+    sheets: dict[str, list[list[str]]] = {}
+    cells = 0
+    with contextlib.closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # Otherwise one far cell would widen every row.
+            rows = sheets[sheet.title] = []
+            for values in sheet.iter_rows(values_only=True):
+                cells += len(values)
+                _check_size(path, rows=len(rows), cells=cells)
+                texts = {
+                    place: "#N/A" if value in ERROR_CODES else str(value)
+                    for place, value in enumerate(values)
+                    if value is not None and str(value).strip()
+                }
+                rows.append([texts.get(place, "") for place in range(max(texts, default=-1) + 1)])
+    return sheets
+
+
+def _read_excel(path: Path, score: Score) -> Table:
     try:
         with warnings.catch_warnings(action="ignore"):  # Of styles that openpyxl does not know.
-            sheets = pandas.read_excel(
-                path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl"
-            )
+            sheets = _sheets(path)
+    except (InputError, MemoryError):
+        raise
     except Exception as error:  # A damaged workbook fails in many ways.
         raise InputError(f"{path} is not a readable Excel workbook: {error}") from None
     tables = {}
-    for name, sheet in sheets.items():
-        rows = sheet.fillna("#N/A").to_numpy().tolist()
+    for name, rows in sheets.items():
         ranks = [_rank(row, score) for row in rows[:_HEADER_LINES]]
         if any(points for points, _ in ranks):
             numbered = itertools.islice(enumerate(rows, 1), ranks.index(max(ranks)), None)
-            tables[name] = _table_of(path, numbered, "row", "Give its column a title.")
+            tables[name] = _table_of(path, numbered, len(rows), "row", "Give its column a title.")
     if len(tables) > 1:
         raise InputError(
             f"{path} lists images on several sheets: {', '.join(tables)}. Put them on one, with a "
@@ -169,8 +216,7 @@ def _rank(cells: list[str], score: Score) -> tuple[int, int]:
     return score(keys), sum(map(bool, keys))
 
 
-def _read_csv(path: Path, score: Score) -> Table:
-    lines = _lines(path)
+def _read_csv(path: Path, lines: list[str], score: Score) -> Table:
     ranks = {
         (start, separator): _rank(line.split(separator), score)
         for start, line in enumerate(lines[:_HEADER_LINES])
@@ -182,7 +228,7 @@ def _read_csv(path: Path, score: Score) -> Table:
         filled = {number: cell for number, cell in cells.items() if cell}
         return Table(str(path), [], [list(filled.values())], list(filled))
     remedy = f"Put quotes around a cell that holds {separator!r}."
-    return _table_of(path, _csv_rows(path, lines, start, separator), "line", remedy)
+    return _table_of(path, _csv_rows(path, lines, start, separator), len(lines), "line", remedy)
 
 
 def _csv_rows(
@@ -203,13 +249,16 @@ def _csv_rows(
         raise InputError(f"{path}, line {number} is not valid CSV: {error}.") from None
 
 
-def _table_of(path: Path, rows: Iterable[tuple[int, list[str]]], unit: str, remedy: str) -> Table:
+def _table_of(
+    path: Path, rows: Iterable[tuple[int, list[str]]], count: int, unit: str, remedy: str
+) -> Table:
     """The first row is the header. Blank rows, comments and repeats of the header are skipped."""
     # Labels and clients recur, so each is kept once.
     stripped = ((number, [sys.intern(cell.strip()) for cell in row]) for number, row in rows)
     _, header = next(stripped)
     while header and not header[-1]:
         header.pop()
+    _check_size(path, cells=count * len(header))
     columns: list[list[str]] = [[] for _ in header]
     numbers = []
     for number, row in stripped:

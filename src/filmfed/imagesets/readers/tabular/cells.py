@@ -48,13 +48,16 @@ def _name_in_text(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", clean(str(text)))
 
 
-def items_in(cell: Any, commas_separate: bool = False) -> tuple[str, ...]:
+def items_in(
+    cell: Any, commas_separate: bool = False, separator: str | None = None
+) -> tuple[str, ...]:
     """Returns the entries of a label cell, in order and with any repeats.
 
     Args:
       cell: A value, a sequence of values, names joined by | or ;, numbers in a row, or a list as
         Python, JSON, NumPy or pandas writes it.
       commas_separate: Whether commas also join names. One may be part of a name, as in ImageNet's.
+      separator: If given, the only thing that joins names. If it is empty, nothing does.
 
     Raises:
       InputError: With the cause alone, if it is a list that cannot be read for certain.
@@ -63,10 +66,12 @@ def items_in(cell: Any, commas_separate: bool = False) -> tuple[str, ...]:
         cell = cell.tolist()
     if isinstance(cell, list | tuple | set | frozenset):
         items = list(cell)
-    elif not isinstance(cell, str):
+    elif not isinstance(cell, str) or separator == "":
         items = [cell]
     elif (body := _body_of_list(cell.strip())) is not None:
         items = _quoted_items(body) if _OPENS_A_QUOTE.search(body) else _bare_items(body)
+    elif separator:
+        items = cell.split(separator)
     elif _BARE_NUMBERS.fullmatch(cell.strip()):
         items = _bare_items(cell)
     else:

@@ -19,12 +19,12 @@ from filmfed.imagesets.readers.annotations import Annotations, dataset_of
 from filmfed.imagesets.readers.registry import Reader
 from filmfed.imagesets.readers.tabular.columns import (
     COLUMN_SETTINGS,
-    annotations_of,
     clients_in,
     find_columns,
     parsed,
     splits_in,
 )
+from filmfed.imagesets.readers.tabular.labels import annotations_of
 from filmfed.imagesets.readers.tabular.parquet_images import ParquetImages, image_columns
 from filmfed.imagesets.settings import DataSettings
 from filmfed.imagesets.storage.listing import walk
@@ -79,7 +79,8 @@ def open_set(path: Path, settings: DataSettings) -> ParquetSet:
             f"{path} has images in: {', '.join(candidates)}. Give one as --image_column."
         )
     changes: dict[str, Any] = {"image_column": image}
-    if settings.label_column is None and len(class_names) == 1 and "split" not in class_names:
+    is_named = settings.label_column is not None or settings.label_columns
+    if not is_named and len(class_names) == 1 and "split" not in class_names:
         changes["label_column"] = next(iter(class_names))
     table = read_parquet(files, str(path), skip=image)
     columns = find_columns(table, DataSettings.from_recorded(settings.recorded() | changes))
@@ -95,7 +96,7 @@ def open_set(path: Path, settings: DataSettings) -> ParquetSet:
             of_files += [split] * opened.metadata.num_rows
     images = ParquetImages(files, image, settings.pixel_max)
     return ParquetSet(
-        table, columns, splits_in(table, columns, of_files), images, class_names, left_out
+        table, columns, splits_in(table, columns, settings, of_files), images, class_names, left_out
     )
 
 
@@ -105,7 +106,7 @@ def read(path: Path, settings: DataSettings) -> Dataset:
     table, columns, splits = found.table, found.columns, found.splits
     names = found.class_names.get(table.header[columns["label"]]) if "label" in columns else None
     if not names:
-        annotations = annotations_of(table, columns, settings.task, splits)
+        annotations = annotations_of(table, columns, settings, splits)
         return dataset_of(found.images, annotations, str(path), found.left_out)
     # Classes go by their indices until the end, since two may share a name.
     indices = list(map(str, range(len(names))))
