@@ -18,6 +18,15 @@ from filmfed.imagesets.overlap import Sketch
 from filmfed.runs import migrations
 
 FILE_NAME = "model.safetensors"
+# The commits at which the catalog's weights are fetched.
+REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/vit-base-patch16-224-in21k": "b4569560a39a0f1af58e3ddaf17facf20ab919b0",
+    "timm/mobilenetv3_small_100.lamb_in1k": "76b303ec28c466e9df37f4745dfb7aef20ab87ae",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "timm/vit_base_patch16_224.augreg_in21k": "bb70896cd6bffdd579c3d4f7284f39d0c4ab46c3",
+}
 _EXTRACTOR_KEY = "filmfed"
 _EXTRACTOR_VERSION = 2
 _HASHES = "filmfed.data_hashes"  # A tensor, since every read of a weight parses the header.
@@ -45,35 +54,30 @@ class ExtractorInfo:
 
 
 def downloaded(repository: str, name: str = FILE_NAME) -> Path:
-    """Returns the local path of a Hugging Face repository's file. A cached one needs no network."""
+    """Returns the local path of a Hugging Face repository's file. A cached one needs no network.
+
+    A repository in `REVISIONS` is fetched at that commit. Of any other, the copy that was fetched
+    first is kept, so that a later upload does not change the weights under a run.
+    """
     import huggingface_hub
 
+    revision = REVISIONS.get(repository)
+    of_main = huggingface_hub.try_to_load_from_cache(repository, name)
+    if isinstance(of_main, str) and not revision:
+        return Path(of_main)
     try:
-        cached = huggingface_hub.try_to_load_from_cache(repository, name)
-        if isinstance(cached, str):
-            return Path(cached)
-        if name == FILE_NAME:
-            log.info("Downloading the weights of %s.", repository)
-        huggingface_hub.logging.set_verbosity_error()
-        # The download retries for a long time. This request fails at once without a network.
-        url = huggingface_hub.hf_hub_url(repository, name)
-        huggingface_hub.get_hf_file_metadata(url, timeout=120)
-        return Path(huggingface_hub.hf_hub_download(repository, name))
-    except huggingface_hub.errors.RepositoryNotFoundError:
-        raise InputError(
-            f"Hugging Face has no model {repository} that you may read. Check --model_type."
-        ) from None
-    except huggingface_hub.errors.EntryNotFoundError:
-        raise InputError(
-            f"{repository} has no {name}. Save it with `save_pretrained`, its image processor "
-            "too, and pass that folder as --restore_model_path."
-        ) from None
+        return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
     except Exception as error:  # The client raises the errors of whichever HTTP library it uses.
-        what = "it" if name == FILE_NAME else f"a folder with the configs and {FILE_NAME}"
+        if isinstance(of_main, str):
+            log.warning(
+                "Cannot fetch %s at %s. Using the cached %s.", repository, revision, of_main
+            )
+            return Path(of_main)
+        url = huggingface_hub.hf_hub_url(repository, name, revision=revision)
         raise InputError(
-            f"Cannot download {repository} ({type(error).__name__}). Fetch "
-            f"https://huggingface.co/{repository}/resolve/main/{name} "
-            f"and pass {what} as --restore_model_path."
+            f"Cannot download {url}: {' '.join(str(error).split())}\n"
+            "For a private or gated model, log in with `hf auth login`. Or pass a folder with its "
+            f"configs and {FILE_NAME}, as `save_pretrained` writes, as --restore_model_path."
         ) from None
 
 

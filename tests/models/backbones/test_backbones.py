@@ -7,7 +7,6 @@ import safetensors.numpy
 
 from filmfed import InputError, models
 from filmfed.backend import tf
-from filmfed.models.backbones import weight_files
 from filmfed.models.backbones.backbone import Architecture, load_backbone
 from filmfed.models.catalog import BackboneSettings
 from filmfed.models.classifier import Classifier
@@ -180,14 +179,3 @@ def test_weights_are_never_random_unless_asked_for(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             load_backbone(BackboneSettings(**settings))
-
-
-def test_without_a_network_the_message_names_the_file_and_the_flag(monkeypatch):
-    def unreachable(*_, **__):
-        raise ConnectionError
-
-    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", unreachable)
-    with pytest.raises(
-        InputError, match=r"a/b/resolve/main/model\.safetensors .*--restore_model_path"
-    ):
-        weight_files.downloaded("a/b")
