@@ -7,6 +7,7 @@ import pytest
 
 from filmfed.errors import InputError
 from filmfed.imagesets import from_dataframe
+from filmfed.imagesets.readers.annotations import clean
 from filmfed.imagesets.storage import tables
 from tests.imagesets.samples import contents, load, write_images
 
@@ -107,7 +108,7 @@ def test_numbers_in_a_row_need_no_brackets(read, cells):
     [
         ("label", ["haze", "road", "haze road"], {}),
         ("labels", ["haze", "haze road", "haze road"], {}),
-        ("tags", ["haze road", "haze road", "road haze"], {}),
+        ("tags", ["haze road", "haze\xa0road", "road haze"], {}),
         ("label", ["haze road", "haze road", "road haze"], {"task": "multi_label"}),
     ],
 )
@@ -116,7 +117,7 @@ def test_names_that_spaces_may_join_need_their_separator(read, title, cells, set
     with pytest.raises(InputError, match="--label_separator=' ' if it is several"):
         read(frame, **settings)
     assert read(frame, label_separator=" ", task="multi_label").class_names == ("haze", "road")
-    assert {*read(frame, label_separator="", **settings).class_names} == {*cells}
+    assert {*read(frame, label_separator="", **settings).class_names} == {*map(clean, cells)}
 
 
 def test_names_of_several_words_are_one_class_each(read):

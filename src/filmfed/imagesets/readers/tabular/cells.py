@@ -71,7 +71,7 @@ def items_in(
     elif (body := _body_of_list(cell.strip())) is not None:
         items = _quoted_items(body) if _OPENS_A_QUOTE.search(body) else _bare_items(body)
     elif separator:
-        items = cell.split(separator)
+        items = cell.split(separator.strip() or None)  # Any kind of space counts as one.
     elif _BARE_NUMBERS.fullmatch(cell.strip()):
         items = _bare_items(cell)
     else:
