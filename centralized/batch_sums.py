@@ -19,6 +19,7 @@ from filmfed.models.batches import GroupedExamples, training_batch
 from filmfed.models.classifier import Classifier
 from filmfed.models.gradients import Batch, Gradients, Tensors
 from filmfed.models.prediction import replica_pool
+from filmfed.models.split_scores import examples_at_once
 from filmfed.training.means import Mean
 
 GradientFunction = Callable[[Classifier, Tensors, Batch], Gradients]
@@ -75,6 +76,8 @@ class BatchSums:
         # Three standard deviations above the mean, which a Poisson sample seldom passes.
         self._large_batch = math.ceil(expected_size + 3 * math.sqrt(expected_size))
         self._batch = training_batch(classifier, placement, physical_batch_size)
+        if not physical_batch_size:
+            self._batch.size = min(self._batch.size, examples_at_once(classifier.num_classes))
         if mean.clips and not classifier.shares_backbone:
             gradients = functools.partial(_each_example_alone, gradients)
             if not physical_batch_size:

@@ -3,15 +3,17 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
+from filmfed.backend import tf
 from filmfed.centralized.heads import classifier_with, normalizer_of
 from filmfed.centralized.normalizers import Normalizer
 from filmfed.devices.feeds.inputs import Inputs
 from filmfed.errors import InputError
 from filmfed.imagesets.dataset import Split
 from filmfed.models.classifier import Classifier, Model
+from filmfed.models.split_scores import example_blocks
 from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.mechanisms.gaussian import Gaussian
@@ -25,6 +27,7 @@ from filmfed.runs.checkpoints import Arrays, Checkpoint
 from filmfed.spec.run import CentralSpec
 from filmfed.training.identity import public_facts
 from filmfed.training.loop import Row
+from filmfed.training.private_sums import Factors, example_records
 from filmfed.training.task import Task
 
 
@@ -233,6 +236,12 @@ class SolvedHead(Learner):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.solution: Weights = {}
+
+    def records(self, record: Callable[[tf.Tensor, tf.Tensor], Factors]) -> Iterator[Factors]:
+        """Yields what `example_records` does, in chunks that may have a column for each class."""
+        for features, labels in example_records(self.inputs, lambda *pair: pair):
+            for block in example_blocks(len(labels), self.classifier.num_classes):
+                yield record(features[block], labels[block])
 
     def weights(self) -> Weights:
         """Returns the weights that were solved for."""

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from filmfed.models.split_scores import SplitScores
+
 if TYPE_CHECKING:  # A run reads and checks its data before TensorFlow loads.
     from filmfed.models.weights import Weights
 
@@ -22,6 +24,7 @@ class HeldOut:
       predict: From weights and positions to logits, [positions, classes].
       fine_tune: From the positions of some users' examples, and a number of epochs, to the
         weights that each user gets by local SGD from the model.
+      num_classes: The number of an example's logits. It sets how many are scored at once.
     """
 
     weights: "Weights"
@@ -29,11 +32,18 @@ class HeldOut:
     users: Sequence[np.ndarray] | None
     predict: Callable[[Mapping[str, Any], np.ndarray], np.ndarray]
     fine_tune: Callable[[Sequence[np.ndarray], int], Iterator["Weights"]]
+    num_classes: int = 1
 
     @functools.cached_property
+    def scores(self) -> SplitScores:
+        """The model's standard scores, which never hold all the logits of a large split."""
+        predict = functools.partial(self.predict, self.weights)
+        return SplitScores(predict, self.labels, self.num_classes)
+
+    @property
     def logits(self) -> np.ndarray:
         """The model's logits for the whole split, [examples, classes]."""
-        return self.predict(self.weights, np.arange(len(self.labels)))
+        return self.scores.logits
 
 
 Evaluator = Callable[[HeldOut], Mapping[str, Any]]

@@ -61,16 +61,19 @@ def score(logits: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
     return Predictions.of(logits, labels).scores(logits.shape[1])
 
 
+def tallies(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Returns each example's numerator and denominator of accuracy or F1, as [2, examples]."""
+    if labels.ndim == 1:
+        return np.stack([logits.argmax(1) == labels, np.ones(len(labels))])
+    predicted, true = logits > 0, labels > 0
+    return np.stack([2 * (predicted & true).sum(1), predicted.sum(1) + true.sum(1)])
+
+
 def record_scores(
     logits: np.ndarray, labels: np.ndarray, owners: np.ndarray | None = None
 ) -> RecordScores:
     """Returns the accuracy, or with several labels the F1 score, of each example or each owner."""
-    possible: np.ndarray
-    if labels.ndim == 1:
-        right, possible = logits.argmax(1) == labels, np.ones(len(labels))
-    else:
-        predicted, true = logits > 0, labels > 0
-        right, possible = 2 * (predicted & true).sum(1), predicted.sum(1) + true.sum(1)
+    right, possible = tallies(logits, labels)
     if owners is not None:
         numbers = np.unique(owners, return_inverse=True)[1]
         right, possible = np.bincount(numbers, right), np.bincount(numbers, possible)
@@ -83,10 +86,15 @@ def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
 
     The arguments give each prediction's confidence, and whether it is right.
     """
+    return float(np.abs(calibration_gaps(confidence, is_right)).sum() / len(confidence))
+
+
+def calibration_gaps(confidence: np.ndarray, is_right: np.ndarray) -> np.ndarray:
+    """Returns the sum of confidence less accuracy in each bin, up to the last that is used."""
     if not np.isfinite(confidence).all():
-        return math.nan
+        return np.array([math.nan])
     bins = np.ceil(confidence * _CALIBRATION_BINS).astype(np.int8).clip(1, _CALIBRATION_BINS)
-    return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(confidence))
+    return np.bincount(bins, confidence - is_right)
 
 
 def headline(scores: dict[str, Any]) -> tuple[str, float]:
@@ -95,20 +103,26 @@ def headline(scores: dict[str, Any]) -> tuple[str, float]:
     return name, scores[name]
 
 
-def _multi_label(logits: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-    """Returns FLAIR's metrics: threshold 0.5, and 0/0 = 0. Macro is by class, micro pooled."""
-    predicted = logits > 0
-    true_positives = (predicted & labels).sum(0)
-    denominators = (predicted.sum(0), labels.sum(0))  # For precision, and for recall.
-    per_class_ap = [average_precision(*column) for column in zip(logits.T, labels.T, strict=True)]
+def precision_and_recall(
+    true_positives: np.ndarray, predicted: np.ndarray, true: np.ndarray
+) -> dict[str, Any]:
+    """Returns macro and micro precision, recall and F1, from three counts of shape [classes]."""
     pairs = {
-        "macro": [_ratio(true_positives, counts).mean() for counts in denominators],
-        "micro": [_ratio(true_positives.sum(), counts.sum()) for counts in denominators],
+        "macro": [_ratio(true_positives, counts).mean() for counts in (predicted, true)],
+        "micro": [_ratio(true_positives.sum(), counts.sum()) for counts in (predicted, true)],
     }
-    scores: dict[str, Any] = {}
+    scores = {}
     for kind, (precision, recall) in pairs.items():
         scores[f"{kind}_precision"], scores[f"{kind}_recall"] = float(precision), float(recall)
         scores[f"{kind}_f1"] = float(_ratio(2 * precision * recall, precision + recall))
+    return scores
+
+
+def _multi_label(logits: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    """Returns FLAIR's metrics: threshold 0.5, and 0/0 = 0. Macro is by class, micro pooled."""
+    predicted = logits > 0
+    scores = precision_and_recall((predicted & labels).sum(0), predicted.sum(0), labels.sum(0))
+    per_class_ap = [average_precision(*column) for column in zip(logits.T, labels.T, strict=True)]
     loss = np.logaddexp(0, logits).sum(dtype=np.float64) - logits[labels].sum(dtype=np.float64)
     return scores | {
         "macro_ap": float(np.mean(per_class_ap)),

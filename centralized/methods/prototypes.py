@@ -8,8 +8,9 @@ from filmfed.backend import tf
 from filmfed.centralized.learner import Job, SolvedHead
 from filmfed.centralized.normalizers import flattened
 from filmfed.errors import InputError
+from filmfed.training.closed_form.statistics import label_rows
 from filmfed.training.loop import Row
-from filmfed.training.private_sums import example_records, private_sum
+from filmfed.training.private_sums import private_sum
 
 
 class Prototypes(SolvedHead):
@@ -44,16 +45,14 @@ class Prototypes(SolvedHead):
     def class_sums(self, noise_multiplier: float | None) -> np.ndarray:
         """Returns each class's noised sum of features, [features, classes], of sensitivity 1."""
         classes = self.classifier.num_classes
-        codes = np.eye(classes, dtype=np.float32)
         # This leaves out the mean of the columns, and spends its share on their differences. It
         # would drown a small class, so it needs classes that are known to be equal.
-        if self.job.spec.examples.examples_per_class:
-            codes -= 1 / classes
-        length = float(np.linalg.norm(codes[0]))
+        centre = 1 / classes if self.job.spec.examples.examples_per_class else 0
+        length = float(np.linalg.norm(label_rows(np.zeros(1), classes)[0] - centre))
 
         def record(features: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
             unit = tf.math.l2_normalize(flattened(self.classifier.normalization(features)), 1)
-            return [unit, tf.gather(codes / length, tf.cast(labels, tf.int32))]
+            return [unit, tf.constant((label_rows(labels.numpy(), classes) - centre) / length)]
 
-        records, secret = example_records(self.inputs, record), self.job.secret.branch("class sums")
+        records, secret = self.records(record), self.job.secret.branch("class sums")
         return length * private_sum(records, noise_multiplier, secret)

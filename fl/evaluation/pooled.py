@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from filmfed.fl.held_out import HeldOut, Metric
-from filmfed.models.metrics import score
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +14,8 @@ class Pooled:
     metrics: Mapping[str, Metric]
 
     def __call__(self, held_out: HeldOut) -> dict[str, Any]:
-        labels, logits = held_out.labels, held_out.logits
-        own = {name: float(metric(labels, logits)) for name, metric in self.metrics.items()}
-        return score(logits, labels) | own
+        own = {
+            name: float(metric(held_out.labels, held_out.logits))
+            for name, metric in self.metrics.items()
+        }
+        return held_out.scores.pooled() | own
