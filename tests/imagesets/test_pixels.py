@@ -64,6 +64,34 @@ def test_bad_images_are_named(content, message, monkeypatch):
         decode(content, "photo")
 
 
+def tiff(values):
+    """An uncompressed file of [height, width, channels], of kinds that Pillow cannot write."""
+    height, width, channels = values.shape
+    tags = {256: width, 257: height, 258: 8 * values.itemsize, 262: 2 if channels == 3 else 1}
+    tags |= {273: 8, 277: channels, 279: values.nbytes, 339: "uif".index(values.dtype.kind) + 1}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    header = b"II*\0" + struct.pack("<I", 8 + values.nbytes)
+    return header + values.tobytes() + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+def test_a_tiff_of_one_channel_of_floats_is_read_with_its_value_of_white():
+    content = tiff(GREY[..., :1] / np.float32(255))
+    np.testing.assert_array_equal(decode(content, "scan", pixel_max=1), GREY)
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.parametrize(
+    ("channels", "kind", "reason"),
+    [(3, "<f4", "3 × 32-bit floats"), (1, "<f8", "1 × 64-bit floats"), (13, "<u2", "13 × 16-bit")],
+)
+def test_a_valid_tiff_that_cannot_be_read_is_not_called_damaged(channels, kind, reason):
+    content = tiff(np.ones((2, 2, channels), kind))
+    with pytest.raises(InputError, match=f"scan is a TIFF with {reason}"):
+        decode(content, "scan")
+    with pytest.raises(InputError, match="damaged"):
+        decode(content[:20], "scan")
+
+
 RAMP = np.array([[(5 * x, 8 * y, 90) for x in range(48)] for y in range(32)], np.uint8)
 
 

@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, PngImagePlugin
+from PIL import Image, ImageCms, PngImagePlugin, TiffImagePlugin
 
 from filmfed.errors import InputError
 
@@ -25,6 +25,7 @@ UNREADABLE_SUFFIXES = frozenset(
 )
 PEAK = "16-bit peak"  # In `Image.info`: the largest value of an image that had 16 bits.
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error)
+_TIFF_NUMBERS = {1: "integers", 2: "signed integers", 3: "floats"}
 _ORIENTATION_TAG = 0x0112
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -74,7 +75,7 @@ def decode(
     except Image.DecompressionBombError:
         raise too_large from None
     except Image.UnidentifiedImageError:
-        raise unknown_format(name) from None
+        raise _unsupported_tiff(content, name) or unknown_format(name) from None
     except _DAMAGE as error:
         raise InputError(f"{name} is not a readable image: {str(error).strip()}") from None
 
@@ -123,6 +124,25 @@ def _opened(content: str | Path | bytes) -> Image.Image:
     image = Image.open(io.BytesIO(b"".join(kept) + jpeg[start:]), formats=["JPEG"])
     image.info["exif"] = exif
     return image
+
+
+def _unsupported_tiff(content: str | Path | bytes, name: str) -> InputError | None:
+    """Pillow reports a valid TIFF whose kind of pixel it lacks as it does a damaged file."""
+    with contextlib.suppress(*_DAMAGE, LookupError):
+        file = io.BytesIO(content if isinstance(content, bytes) else Path(content).read_bytes())
+        is_big_tiff = file.getvalue().startswith(b"II+")
+        tags = TiffImagePlugin.ImageFileDirectory_v2(file.read(16 if is_big_tiff else 8))
+        file.seek(tags.next)
+        tags.load(file)
+        bits = tags[TiffImagePlugin.BITSPERSAMPLE][0]
+        channels = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
+        numbers = _TIFF_NUMBERS[tags.get(TiffImagePlugin.SAMPLEFORMAT, [1])[0]]
+        if bits > 8 or numbers != "integers" or channels not in (1, 3):
+            return InputError(
+                f"{name} is a TIFF with {channels} × {bits}-bit {numbers} a pixel, which filmfed "
+                "cannot read. Save it as 8-bit RGB, or as one channel of 32-bit floats."
+            )
+    return None
 
 
 def _upright(image: Image.Image) -> Image.Image:
