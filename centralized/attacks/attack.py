@@ -11,6 +11,7 @@ from filmfed.centralized.attacks.shadow_models import Collector, ShadowModels
 from filmfed.console import log
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.inspection import summary
+from filmfed.imagesets.soundness import check_images
 from filmfed.privacy.guarantee import NOT_PRIVATE
 from filmfed.runs.checkpoints import Arrays
 from filmfed.runs.disclosure import DataFacts
@@ -44,6 +45,8 @@ def attack(config: AttackConfig, dataset: Dataset | None = None) -> dict[str, An
         shadows = build()
         task, recipe = shadows.task, shadows.recipe
         log.info(summary(task.dataset))
+        if not run.is_begun:
+            check_images([shadows.pool])
         request = settled(request, task.dataset, run.resolved)
         guarantee = recipe.guarantee([recipe.steps])
         begun = run.next_config(
