@@ -3,16 +3,21 @@
 A control here is a whole round's update, where the paper's is one step's gradient. The two agree
 when all clients take equally many steps. In this form the server's control follows from the
 released mean update alone, whatever the steps, so it costs neither privacy nor upload.
+
+An update shrinks with the learning rate, so a control must too. A client keeps its control at the
+first round's rate, since it does not know when it will take part again. The server keeps its
+control at the coming round's rate.
 """
 
 import dataclasses
 
+from filmfed.backend import tf
 from filmfed.fl.clients.rule import UPDATE, Broadcast, Client, MeanGradient, Slots
 from filmfed.fl.clients.sgd import Sgd
 from filmfed.models.gradients import Tensors, leading
 from filmfed.spec.methods import ClientSpec
 
-_CONTROL = "control"
+_CONTROL = "control_variate"
 
 
 class Scaffold(Sgd):
@@ -29,8 +34,9 @@ class Scaffold(Sgd):
         change, memory = super().step(gradient, client, broadcast)
         own = client.kept[_CONTROL]
         common = broadcast.shared[_CONTROL]
+        decayed = tf.pow(self.decay, broadcast.round_index)
         return {
-            name: value + (common[name] - own[name]) / leading(client.steps, value)
+            name: value + (common[name] - decayed * own[name]) / leading(client.steps, value)
             for name, value in change.items()
         }, memory
 
@@ -38,9 +44,15 @@ class Scaffold(Sgd):
         """Returns each client's new control, which is its clipped update less the correction."""
         own = client.kept[_CONTROL]
         common = broadcast.shared[_CONTROL]
-        return {_CONTROL: {name: own[name] - common[name] + clipped[UPDATE][name] for name in own}}
+        decayed = tf.pow(self.decay, broadcast.round_index)
+        control = {
+            name: (decayed * own[name] - common[name] + clipped[UPDATE][name]) / decayed
+            for name in own
+        }
+        return {_CONTROL: control}
 
     def next_shared(self, shared: Slots, released: Slots, share: float) -> Slots:
         """Returns the server's control, moved `share` of the way to the released update."""
         common, mean = shared[_CONTROL], released[UPDATE]
-        return {_CONTROL: {name: x + share * (mean[name] - x) for name, x in common.items()}}
+        moved = {name: x + share * (mean[name] - x) for name, x in common.items()}
+        return {_CONTROL: {name: self.decay * x for name, x in moved.items()}}

@@ -1,5 +1,6 @@
 """Batched client rules equal NumPy's, with clients trained one at a time."""
 
+import errno
 import itertools
 import stat
 
@@ -16,6 +17,8 @@ from filmfed.imagesets import from_arrays
 from filmfed.imagesets.partition import federate
 from filmfed.privacy import PoissonSampler
 from filmfed.privacy.secret import Secret
+from filmfed.runs.checkpoints import Checkpoint
+from filmfed.runs.migrations import migrated_checkpoint
 from tests.fl import small
 from tests.specs import spec_of
 
@@ -51,14 +54,14 @@ def in_numpy(config, arrays):
                 errors = odds / odds.sum(1, keepdims=True) - targets[batch]
                 gradient = x[batch].T @ errors / len(batch)
                 velocity = config.client_momentum * velocity - rate * gradient
-                update += velocity + (common - controls[client]) / len(steps)
+                update += velocity + rate * (common - controls[client]) / len(steps)
             clipped = update * min(1, CLIP / np.linalg.norm(update))
             total += clipped
             if config.client_rule == "scaffold":
-                controls[client] += clipped - common
+                controls[client] += clipped / rate - common
         weights += config.server_learning_rate_decay**index * total / 4
         if config.client_rule == "scaffold":
-            common += 4 / 8 * (total / 4 - common)
+            common += 4 / 8 * (total / 4 / rate - common)
     return {"head.weight": weights[:6], "head.bias": weights[6]}
 
 
@@ -77,7 +80,7 @@ def test_a_run_equals_clients_trained_one_at_a_time(tmp_path, settings):
 
 def test_scaffold_gives_the_numbers_worked_by_hand():
     def slot(value):
-        return {"control": {"w": tf.constant(value)}}
+        return {"control_variate": {"w": tf.constant(value)}}
 
     class Gradient:
         def times(self, factor):
@@ -89,9 +92,9 @@ def test_scaffold_gives_the_numbers_worked_by_hand():
     change, _ = rule.step(Gradient(), client, broadcast)
     assert float(change["w"][0]) == pytest.approx(-0.1 * 3 + (0.1 - 0.5) / 2)
     kept = rule.next_kept(client, {"update": {"w": tf.constant([-0.8])}}, broadcast)
-    assert float(kept["control"]["w"][0]) == pytest.approx(0.5 - 0.1 - 0.8)
+    assert float(kept["control_variate"]["w"][0]) == pytest.approx(0.5 - 0.1 - 0.8)
     shared = rule.next_shared(slot(0.1), {"update": {"w": -0.7}}, share=0.25)
-    assert float(shared["control"]["w"]) == pytest.approx(0.1 + 0.25 * (-0.7 - 0.1))
+    assert float(shared["control_variate"]["w"]) == pytest.approx(0.1 + 0.25 * (-0.7 - 0.1))
 
 
 def test_scaffold_is_exact_after_a_kill_between_its_two_files(tmp_path, monkeypatch):
@@ -130,6 +133,30 @@ def test_the_store_holds_a_hundred_thousand_clients_and_forgets_what_was_replace
     found = states.read(np.array([7, 99_999, 100_000]))
     assert {client: list(row) for client, row in found.items()} == {7: [7, 3], 99_999: [99_999, 1]}
     assert states._database.execute("SELECT COUNT(*) FROM states").fetchone() == (100_000,)
+
+
+def test_a_stored_server_control_decays_once_as_the_clients_controls_do():
+    config = {"parts": {}, "client_rule": "scaffold", "client_learning_rate_decay": 0.5}
+    stored = Checkpoint(2, {"shared/control/w": np.float32([8])})
+    migrated = migrated_checkpoint(stored, config)
+    assert migrated.arrays == migrated_checkpoint(migrated, config).arrays
+    assert migrated.arrays == {"shared/control_variate/w": [2]}
+    own_rule = config | {"parts": {"client_rule": "digest"}}
+    assert migrated_checkpoint(stored, own_rule).arrays == stored.arrays
+
+
+def test_a_full_disk_is_reported_as_one_and_loses_no_committed_state(tmp_path):
+    states = ClientStates(tmp_path / "states.sqlite", 0)
+    states.write({7: np.float32([1])}, 1)
+    states.commit()
+    states._database.execute("PRAGMA max_page_count = 1")
+    with pytest.raises(OSError, match="states.sqlite") as raised:
+        states.write({7: np.zeros(10_000, np.float32)}, 2)
+    assert raised.value.errno == errno.ENOSPC
+    states.close()
+    states = ClientStates(tmp_path / "states.sqlite", 1)
+    assert states.read(np.array([7])) == {7: [1]}
+    states.close()
 
 
 def test_kept_state_is_refused_where_one_client_changes_when_others_take_part(tmp_path):

@@ -72,4 +72,4 @@ def migrated_checkpoint(checkpoint: Checkpoint, config: Stored) -> Checkpoint:
             arrays=format_1.migrated_arrays(checkpoint.arrays),
             secrets=format_1.migrated_arrays(checkpoint.secrets),
         )
-    return format_2.migrated_search(checkpoint)
+    return format_2.migrated_controls(format_2.migrated_search(checkpoint), config)

@@ -14,7 +14,9 @@ Stored = dict[str, Any]
 
 _FEDERATED = ("fl-train", "fl-audit", "fl-sweep")
 _OLD_DRAW = "draws_outside_epsilon"
+_OLD_CONTROL = "shared/control/"
 _TFF_PARTS = ("aggregator", "server_optimizer")
+_DIGESTED = ("examples", "labels")
 _SEARCHED = ("learning_rate", "l2_norm_clip")
 # It stored these defaults as if they had been given. That matters only to `auto`.
 _STORED_DEFAULTS = {"client_learning_rate": 0.1, "l2_norm_clip": 1.0}
@@ -128,7 +130,17 @@ def _data_facts(flags: Stored) -> Stored:
         "is_public": is_public,
         "keys": list(filter(None, [*keys, flags["resolved"].get("training_examples")])),
         "held_out": [split for split, is_held_out in held_out.items() if is_held_out],
+        "digests": _digests_of_whole_splits(flags, held_out),
     }
+
+
+def _digests_of_whole_splits(flags: Stored, held_out: Stored) -> Stored:
+    """It had digests only of the splits as the run used them, which a seed may have shaped."""
+    names = [f"{split}_{part}" for split in held_out if not held_out[split] for part in _DIGESTED]
+    is_made_up = flags.get("partition", "natural") != "natural"
+    if not (any(held_out.values()) or is_made_up or flags.get("num_clients")):
+        names += ["training_data", "training_clients", *(f"training_{x}" for x in _DIGESTED)]
+    return {name: flags["resolved"][name] for name in names if flags["resolved"].get(name)}
 
 
 def migrated_privacy(privacy: Stored) -> Stored:
@@ -152,6 +164,23 @@ def migrated_search(checkpoint: Checkpoint) -> Checkpoint:
     if not (chosen := {name: float(arrays.pop(name)) for name in _SEARCHED if name in arrays}):
         return checkpoint
     return dataclasses.replace(checkpoint, arrays=arrays, rows=[checkpoint.rows[0] | chosen])
+
+
+def migrated_controls(checkpoint: Checkpoint, config: Stored) -> Checkpoint:
+    """Brings the control of SCAFFOLD's server to the coming round's learning rate.
+
+    It kept all controls in one unit. Clients' controls are now read as being at the first round's
+    rate, so the server's must decay as theirs do, in order to remain their mean.
+    """
+    if config.get("client_rule") != "scaffold" or "client_rule" in config["parts"]:
+        return checkpoint
+    decayed = np.float32(config["client_learning_rate_decay"] ** checkpoint.step)
+    arrays = dict(checkpoint.arrays)
+    for path in checkpoint.arrays:
+        if path.startswith(_OLD_CONTROL):
+            name = path.removeprefix(_OLD_CONTROL)
+            arrays[f"shared/control_variate/{name}"] = decayed * arrays.pop(path)
+    return dataclasses.replace(checkpoint, arrays=arrays)
 
 
 def former_budget(config: Mapping[str, Any]) -> tuple[float, float] | None:
