@@ -1,5 +1,6 @@
 """How each user fares: the distribution of a score over users."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,21 +12,30 @@ from filmfed.keys import generator
 
 
 def by_user(held_out: HeldOut) -> dict[str, Any]:
-    """Returns the distribution of users' scores as "per_client", or nothing without users."""
+    """Returns the distribution of users' scores as "per_client", if any user has a score."""
     if not held_out.users:
         return {}
-    labels, logits = held_out.labels, held_out.logits
-    scores = [user_score(logits[own], labels[own]) for own in held_out.users]
-    return {"per_client": distribution(scores, list(map(len, held_out.users)), labels)}
+    labels = held_out.labels
+    scores = np.array([held_out.scores.of_user(own) for own in held_out.users])
+    sizes = np.array([len(own) for own in held_out.users])
+    has_score = ~np.isnan(scores)
+    if not has_score.any():
+        return {}
+    return {
+        "per_client": distribution(scores[has_score].tolist(), sizes[has_score].tolist(), labels)
+    }
 
 
 def user_score(logits: np.ndarray, labels: np.ndarray) -> float:
-    """Returns accuracy, or for multi-label data F1: a user has too few examples for AP."""
+    """Returns accuracy, or for multi-label data F1: a user has too few examples for AP.
+
+    F1 is NaN for a user with no true label and no predicted one, since there is nothing to score.
+    """
     if labels.ndim == 1:
         return float(np.mean(logits.argmax(1) == labels))
     predicted, true = logits > 0, labels > 0
     marked = predicted.sum() + true.sum()
-    return float(2 * np.sum(predicted & true) / marked) if marked else 1.0
+    return float(2 * np.sum(predicted & true) / marked) if marked else math.nan
 
 
 def summary(scores: Sequence[float]) -> dict[str, float]:

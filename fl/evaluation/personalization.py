@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from filmfed.console import log
 from filmfed.fl.evaluation.by_user import distribution, summary, user_score
 from filmfed.fl.held_out import HeldOut
 from filmfed.keys import generator
@@ -12,7 +13,11 @@ from filmfed.keys import generator
 
 @dataclasses.dataclass(frozen=True)
 class Personalization:
-    """The evaluator that tunes on a random half of each user's data, and scores the rest."""
+    """The evaluator that tunes on a random half of each user's data, and scores the rest.
+
+    On multi-label data a user counts only if that rest has a true label. F1 is then defined both
+    before and after, so that both are over the same users.
+    """
 
     epochs: int
     seed: int
@@ -23,9 +28,15 @@ class Personalization:
         users = [rng.permutation(own) for own in everyone if len(own) > 1]
         if not users:
             return {}
-        tuning, scored = zip(*(np.array_split(own, 2) for own in users), strict=True)
+        too_small = len(everyone) - len(users)
         labels = held_out.labels
-        before = [user_score(held_out.logits[own], labels[own]) for own in scored]
+        if labels.ndim == 2:
+            users = [own for own in users if labels[np.array_split(own, 2)[1]].any()]
+            if not users:
+                log.warning("Personalization has no score, since no scored image has a label.")
+                return {}
+        tuning, scored = zip(*(np.array_split(own, 2) for own in users), strict=True)
+        before = [held_out.scores.of_user(own) for own in scored]
         after = [
             user_score(held_out.predict(weights, own), labels[own])
             for weights, own in zip(held_out.fine_tune(tuning, self.epochs), scored, strict=True)
@@ -35,6 +46,6 @@ class Personalization:
                 **distribution(after, list(map(len, users)), labels),
                 "before": summary(before),
                 "share_improved": float(np.mean(np.greater(after, before))),
-                "too_small": len(everyone) - len(users),
+                "too_small": too_small,
             }
         }

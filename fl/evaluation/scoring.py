@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from filmfed.console import log
 from filmfed.devices.feeds.inputs import Inputs
 from filmfed.errors import InputError
 from filmfed.files import to_json
@@ -41,17 +42,11 @@ class Scoring:
 
     def check(self, weights: Weights) -> None:
         """Refuses, before any training, what would fail or find nothing after it."""
-        splits = [split for split in self._splits.values() if split]
-        synthetic = self._simulation.federation.synthetic
-        has_users = any(synthetic or split.clients is not None for split in splits)
-        if self._personalize_epochs and not has_users:
-            raise InputError(
-                "--personalize_epochs needs held-out data whose users are known. Give the test "
-                "split client ids, or hold some clients out with --test_fraction."
-            )
+        if self._personalize_epochs:
+            self._check_personalization()
         if not (self._own or self._parts.metrics):
             return
-        if not splits:
+        if not any(self._splits.values()):
             raise InputError(
                 "Your metrics and evaluator have no validation or test data to score. "
                 "Hold some clients out with --validation_clients."
@@ -64,6 +59,22 @@ class Scoring:
                 if not isinstance(scores := evaluator(made_up), Mapping):
                     raise InputError(f"The evaluator must return a dict, not {scores!r}.")
                 to_json(dict(scores))
+
+    def _check_personalization(self) -> None:
+        if not any(self._users.values()):
+            raise InputError(
+                "--personalize_epochs needs held-out data whose users are known. Give the test "
+                "split client ids, or hold some clients out with --test_fraction."
+            )
+        for name, users in self._users.items():
+            if users and max(map(len, users)) < 2:
+                log.warning(
+                    "--personalize_epochs gives no %s score: every user there has one image, and "
+                    "needs one to tune on and another to score.",
+                    name,
+                )
+            elif not users and name == "test":
+                log.warning("--personalize_epochs gives no test score: its users are not known.")
 
     def row(self, weights: Mapping[str, Any]) -> Row:
         """Returns the validation scores that go in a round's metrics."""
@@ -105,6 +116,7 @@ class Scoring:
             users=self._users[name],
             predict=lambda weights, at: self._predictor.logits(weights, self._inputs[name], at),
             fine_tune=functools.partial(fine_tuned, self._simulation, split, arrays),
+            num_classes=self.classifier.num_classes,
         )
 
     @functools.cached_property

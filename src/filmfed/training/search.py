@@ -126,14 +126,20 @@ class ChargedSearch(Training):
     def _score(self, model: Model, secret: Secret) -> float:
         """Sums, over records, the share of their examples whose top class is right.
 
-        A record moves that sum by at most 1. Public validation data gets no noise.
+        With a single label, that is whether it is rightly predicted to be there or not. A record
+        moves the sum by at most 1. Public validation data gets no noise.
         """
         split = self.splits["validation" if self._is_public else "train"]
         logits = self.task.predictor(model.classifier).logits(
             model.weights, self.task.inputs(split)
         )
         top, labels = logits.argmax(1), split.labels
-        right = labels[np.arange(len(top)), top] > 0 if labels.ndim == 2 else labels == top
+        if labels.ndim == 1:
+            right = labels == top
+        elif labels.shape[1] == 1:
+            right = ((logits > 0) == (labels[np.arange(len(top))] > 0))[:, 0]
+        else:
+            right = labels[np.arange(len(top)), top] > 0
         if self._is_public:
             return float(right.mean())
         total = right.sum()

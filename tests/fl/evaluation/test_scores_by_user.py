@@ -75,3 +75,32 @@ def test_personalization_without_held_out_users_is_refused_before_training(tmp_p
     with pytest.raises(InputError, match="users are known"):
         fl.train(small.config(tmp_path / "run", personalize_epochs=1), small.vectors())
     assert not (tmp_path / "run").exists()
+
+
+def never_finding(labels, users):
+    return fl.HeldOut(
+        weights={},
+        labels=np.array(labels)[:, None],
+        users=users,
+        predict=lambda _, at: -np.ones((len(labels), 1))[at],
+        fine_tune=lambda tuned, _: ({} for _ in tuned),
+    )
+
+
+def test_a_user_without_a_true_or_a_predicted_label_has_no_score(capsys):
+    users = np.split(np.arange(6), 3)
+    one_has_it = never_finding([1, 1, 0, 0, 0, 0], users)
+    found = by_user(one_has_it) | Personalization(1, 0)(one_has_it)
+    assert [(x["median"], x["clients"]) for x in found.values()] == [(0, 1), (0, 1)]
+    none_has_it = never_finding([0] * 6, users)
+    assert by_user(none_has_it) == Personalization(1, 0)(none_has_it) == {}
+    assert "no scored image has a label" in capsys.readouterr().err
+
+
+def test_users_too_small_to_personalize_get_a_notice(tmp_path, capsys):
+    data = from_arrays(small.vector_arrays() | {"client_test": np.arange(30)})
+    config = small.config(
+        tmp_path, algorithm="closed_form", refinement_steps=0, personalize_epochs=1
+    )
+    assert "personalized" not in fl.train(config, data)["test"]
+    assert "no test score: every user there has one image" in capsys.readouterr().err

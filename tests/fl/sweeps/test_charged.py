@@ -97,6 +97,18 @@ def test_a_user_moves_the_score_by_at_most_1_under_noise_that_is_paid_for(tmp_pa
     assert np.std(scores) == pytest.approx(smaller.plan.full_batch_noise[-1], rel=0.25)
 
 
+def test_with_a_single_label_the_better_model_has_the_better_score(tmp_path):
+    settings = {"epsilon": None, "noise_multiplier": 2, "binary_label": "0"}
+    search = search_of(tmp_path / "run", small.vectors([3] * 8), **settings)
+
+    def score(kernel):
+        weights = {"head.weight": kernel, "head.bias": np.float32([-2])}
+        return search._score(Model(search.task.classifier, weights), Secret(0))
+
+    finds_it, never_does = np.eye(6, 1, dtype="f4"), np.zeros((6, 1), "f4")
+    assert score(finds_it) - score(never_does) == pytest.approx(8 / 3)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
