@@ -10,13 +10,14 @@ import numpy as np
 from filmfed.centralized import tuning
 from filmfed.centralized.learner import Job
 from filmfed.centralized.run import CentralTraining
-from filmfed.console import log
+from filmfed.console import each_warning_once, log
 from filmfed.errors import InputError
 from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.few_shot import drawn
 from filmfed.imagesets.inspection import summary
 from filmfed.imagesets.loading import check_for_run, given_or_loaded
 from filmfed.imagesets.partition import NO_SCORE, with_test_examples
+from filmfed.imagesets.soundness import check_images
 from filmfed.privacy.mechanisms.settings import Deployment, planned_mechanism, stored_mechanism
 from filmfed.privacy.plan import Draw
 from filmfed.runs import migrations
@@ -67,6 +68,7 @@ def probe(config: ProbeConfig, dataset: Dataset | None = None) -> Result:
     return _run(Request("probe", config), dataset)
 
 
+@each_warning_once()
 def sweep(config: SweepConfig) -> dict[str, Any]:
     """Runs or resumes `train` at every point of a grid, over several seeds.
 
@@ -94,6 +96,8 @@ def _run(request: Request, given: Dataset | None = None) -> Result:
         spec: CentralSpec = request.spec
         dataset = with_test_examples(whole, spec.examples.test_fraction)
         splits = _splits(dataset, training_examples(spec, dataset, run.resolved))
+        if not run.is_begun:
+            check_images(splits.values())
         scores_undrawn = "test" in splits and not dataset.test
         data = data_facts(spec.data, whole, {"test": spec.examples.test_fraction or scores_undrawn})
         task = Task(spec.model, dataset, request.execution, seed=spec.seed, private=is_private)

@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from filmfed.console import each_warning_once
 from filmfed.errors import InputError
 from filmfed.fl.parts import Parts
 from filmfed.fl.training import load_simulation, run_with
 from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.loading import given_or_loaded
+from filmfed.imagesets.settings import DataSettings
 from filmfed.models.metrics import headline
+from filmfed.runs.budget_levels import budget_level
 from filmfed.runs.history import Result
 from filmfed.spec.configs.federated import FederatedSweepConfig
 from filmfed.spec.grid import Point
@@ -48,6 +51,7 @@ _FREE_OF_COST = (
 )
 
 
+@each_warning_once()
 def sweep(config: FederatedSweepConfig, dataset: Dataset | None = None, **parts: Any) -> Result:
     """Runs or resumes every point of a grid over its seeds, and chooses one on validation data.
 
@@ -57,9 +61,11 @@ def sweep(config: FederatedSweepConfig, dataset: Dataset | None = None, **parts:
       **parts: As `train` takes them. Every run gets the same.
 
     Returns:
-      The contents of `result.json`: all "runs", and the "best" point. Its `history` is a DataFrame
-      of every run's rounds, beside that run's settings. With `config.charge_tuning` (Papernot and
-      Steinke, 2022) it is the result of the best run alone, and its "tuning" has the settings.
+      The contents of `result.json`: all "runs", and in "best_by_budget" the best point at each ε
+      and on each data set of the grid. If there is just one such point, it is also the "best".
+      The `history` is a DataFrame of every run's rounds, beside that run's settings. With
+      `config.charge_tuning` (Papernot and Steinke, 2022) it is the result of the best run alone,
+      and its "tuning" has the settings.
     """
     own = Parts.of(**parts)
     request = own.request("fl-sweep", config)
@@ -85,7 +91,9 @@ def sweep(config: FederatedSweepConfig, dataset: Dataset | None = None, **parts:
                 runs, candidates = _papers_grid(spec, shared.multi_label, run_points)
             else:
                 runs = candidates = run_points(_rates(shared.multi_label))
-        result = folder.finish({"runs": runs, "best": best_point(candidates)})
+        winners = best_points(candidates, config.epsilon)
+        best = winners[0] if len(winners) == 1 else None
+        result = folder.finish({"runs": runs, "best": best, "best_by_budget": winners})
         each = [(Path(run["output_dir"]), run["settings"]) for run in runs]
         return Result(result, folder.path, each)
 
@@ -149,10 +157,10 @@ def _papers_grid(
     Returns all the runs, and those of the last stage.
     """
     first = run_points([{"epsilon": math.inf} | point for point in _rates(like_flair)])
-    best = best_point(first)
-    if best is None or not spec.privacy:
+    winners = best_points(first, math.inf)
+    if not winners or not spec.privacy:
         return first, first
-    rates, clip = best["settings"], spec.rounds.adaptive_clip
+    rates, clip = winners[0]["settings"], spec.rounds.adaptive_clip
     quantiles: Sequence[float] = [clip.quantile if clip else 0.0]
     if clip and not like_flair:
         quantiles = _SMALL_SET_QUANTILES
@@ -170,28 +178,44 @@ def _papers_grid(
     return first + second, second
 
 
-def best_point(runs: Sequence[Run]) -> Run | None:
-    """Returns the settings and mean scores of the point that is best on validation data.
+def best_points(runs: Sequence[Run], epsilon: float | None) -> list[Run]:
+    """Returns the point that is best on validation data, for each budget and each data set.
 
-    Only points whose seeds all finished count, and the result is None if there is none. Private
-    held-out users choose through their noised scores, so the choice costs no further ε.
+    Only points whose seeds all finished count. Private held-out users choose through their noised
+    scores, so the choice costs no further ε.
+
+    Args:
+      runs: Those of a sweep.
+      epsilon: The --epsilon of the runs whose points do not set it.
+
+    Returns:
+      Each point's "settings", "epsilon" and "delta", and its mean "validation" and "test" scores.
     """
     by_point: dict[tuple[Any, ...], list[Run]] = {}
     for run in runs:
         point = tuple(item for item in run["settings"].items() if item[0] != "seed")
         by_point.setdefault(point, []).append(run)
 
-    def mean(seeds: list[Run], split: str) -> float | None:
-        scores = [run.get("noised_scores", {}).get(split) or run.get(split, {}) for run in seeds]
-        return statistics.mean(headline(each)[1] for each in scores) if all(scores) else None
+    rivals: dict[tuple[Any, ...], list[Run]] = {}
+    for point, seeds in by_point.items():
+        settings = dict(point)
+        scores = {split: _mean_score(seeds, split) for split in ("validation", "test")}
+        if scores["validation"] is not None:
+            budget = _budget(seeds, settings.get("epsilon", epsilon))
+            key = (*budget.values(), *map(settings.get, DataSettings.names()))
+            rivals.setdefault(key, []).append({"settings": settings, **budget, **scores})
+    return [max(points, key=lambda point: point["validation"]) for points in rivals.values()]
 
-    scored = [
-        {
-            "settings": dict(point),
-            "validation": mean(seeds, "validation"),
-            "test": mean(seeds, "test"),
-        }
-        for point, seeds in by_point.items()
-    ]
-    finished: list[Run] = [point for point in scored if point["validation"] is not None]
-    return max(finished, key=lambda point: point["validation"], default=None)
+
+def _mean_score(seeds: Sequence[Run], split: str) -> float | None:
+    scores = [run.get("noised_scores", {}).get(split) or run.get(split, {}) for run in seeds]
+    return statistics.mean(headline(each)[1] for each in scores) if all(scores) else None
+
+
+def _budget(seeds: Sequence[Run], asked: float | None) -> dict[str, float | None]:
+    """The ε that was spent counts, since under --noise_multiplier other flags change it too."""
+    guarantees = [run["privacy"] for run in seeds]
+    if not all(guarantees):
+        return {"epsilon": math.inf, "delta": None}
+    spent, delta = (max(float(each[name]) for each in guarantees) for name in ("epsilon", "delta"))
+    return {"epsilon": budget_level(spent, asked), "delta": delta}

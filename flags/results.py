@@ -80,7 +80,7 @@ def print_run(result: Result) -> int:
 
 
 def print_sweep(result: Mapping[str, Any]) -> int:
-    """Prints a line for each run, the best setting, and the account. Returns the exit status."""
+    """Prints a line for each run, each ε's best setting and the account. Returns the status."""
     for run in result["runs"]:
         if "error" in run:
             print(f"{run['output_dir']}: FAILED: {run['error']}")
@@ -94,8 +94,11 @@ def print_sweep(result: Mapping[str, Any]) -> int:
         print(f"{run['output_dir']}: {'; '.join([*_scores(run), cost])}")
         for note in _caveats(privacy) if privacy else ():
             print(f"  {note}")
-    if best := result.get("best"):
-        print(f"Best on validation data: {as_flags(best['settings'])}")
+    winners = result.get("best_by_budget", [])
+    for best in winners:
+        budget = f" at ε = {rounded_up(best['epsilon'])}" if best["delta"] else " without privacy"
+        among = budget if len(winners) > 1 else ""
+        print(f"Best on validation data{among}: {as_flags(best['settings'])}")
     accounts = [run["account"] for run in result["runs"] if run.get("account")]
     _print_account(max(accounts, key=lambda account: account["runs"], default=None))
     if not accounts:

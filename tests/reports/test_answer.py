@@ -1,8 +1,10 @@
+import re
+
 from tests.reports.folders import Report, guarantee, uploads, write_run
 
 
 def test_the_page_opens_with_the_private_setting_that_is_best_on_validation(root):
-    write_run(root / "lucky", epsilon=8, validation=0.3, test=0.9)
+    write_run(root / "lucky", epsilon=2, model_type="resnet50", validation=0.3, test=0.9)
     write_run(
         root / "best", epsilon=2, adaptation="film", validation=0.4, test=0.612, **uploads(31_500)
     )
@@ -17,7 +19,7 @@ def test_the_page_opens_with_the_private_setting_that_is_best_on_validation(root
         "Uploaded in all 1.26 MB",
         "Training time 3 min",
         "4 rounds, and a client uploads 31.5 kB",
-        "Of 2 private settings, it has the best validation score",
+        "Of 2 settings at ε = 2, it has the best validation score",
         "without privacy, #2, scores 70.0%",
         "figures/accuracy_against_epsilon.svg",
     ):
@@ -25,11 +27,19 @@ def test_the_page_opens_with_the_private_setting_that_is_best_on_validation(root
 
 
 def test_without_validation_scores_the_test_score_does_not_choose(root):
-    write_run(root / "a", epsilon=1, test=0.2)
-    write_run(root / "b", epsilon=8, test=0.9)
+    write_run(root / "a", epsilon=1, adaptation="film", test=0.2)
+    write_run(root / "b", epsilon=1, test=0.9)
     answer = Report(root, drawn=False).answer()
     assert "Test accuracy 20.0% Privacy ε = 0.9999 " in answer
     assert "They score from 20.0% to 90.0%" in answer
+
+
+def test_each_epsilon_has_its_own_answer(root):
+    for epsilon in (1, 8, 4):
+        write_run(root / str(epsilon), epsilon=epsilon, test=epsilon / 10, validation=1 / epsilon)
+    answer = Report(root, drawn=False).answer()
+    assert re.findall(r"Test accuracy (\S+) Privacy", answer) == ["80.0%", "40.0%", "10.0%"]
+    assert "best validation score" not in answer
 
 
 def test_the_answer_gives_the_true_epsilon_and_what_voids_it(root):

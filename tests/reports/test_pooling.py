@@ -1,9 +1,13 @@
 import shutil
 
+import numpy as np
 import pytest
 
+from filmfed import fl
+from filmfed.imagesets import from_arrays
 from filmfed.reports.pooling import contenders, pool
 from filmfed.reports.runs import read_runs
+from tests.fl import small
 from tests.reports.folders import guarantee, pooled, write_run
 
 
@@ -93,3 +97,23 @@ def test_no_attack_is_hidden_because_its_models_score_lower(tmp_path):
     for rate in (1, 2):
         write_run(tmp_path / str(rate), "attack", learning_rate=rate, validation=0.1 * rate)
     assert len(contenders(pooled(tmp_path), "attack")) == 2
+
+
+def test_runs_on_other_labels_stay_apart_and_seeds_that_draw_other_users_pool(tmp_path):
+    arrays = small.vector_arrays()
+    relabelled = arrays | {"y_train": np.roll(arrays["y_train"], 1)}
+    quick = {"algorithm": "closed_form", "refinement_steps": 0}
+    for seed, data in enumerate([arrays, relabelled, arrays]):
+        config = small.config(tmp_path / str(seed), num_clients=6, seed=seed, **quick)
+        fl.train(config, from_arrays(data))
+    settings = pooled(tmp_path)
+    assert settings.seeds.tolist() == [2, 1]
+    assert settings.dataset_words[1] == "own data (data version 2)"
+    assert settings.choice.tolist() == ["only", "only"]
+
+
+@pytest.mark.parametrize(("flags", "seeds"), [({}, [1, 1]), ({"num_clients": 9}, [2])])
+def test_older_runs_are_told_apart_only_by_digests_that_no_seed_affects(tmp_path, flags, seeds):
+    for seed, digest in enumerate("ab"):
+        write_run(tmp_path / digest, seed=seed, resolved={"training_examples": digest}, **flags)
+    assert pooled(tmp_path).seeds.tolist() == seeds

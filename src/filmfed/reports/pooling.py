@@ -17,12 +17,12 @@ from filmfed.models.catalog import BackboneSettings
 from filmfed.privacy.guarantee import rounded_up
 from filmfed.reports.names import flags_in_words, in_words, variants_in_words
 from filmfed.reports.runs import SPLITS, Run
+from filmfed.runs.budget_levels import budget_level
 
 # Settings that agree in all of these answer the same question, and compete with each other.
 QUESTION = ["command", "dataset", "backbone", "adaptation", "method", "shots", "level"]
 TRAINING = ("fl-train", "train", "probe")  # Of attacks and audits, no variant is the best.
 NOISE_ERRORS = {f"{x}_noise_error": f"{x}.standard_error" for x in ("test", "validation")}
-_CALIBRATION_SLACK = 0.99
 _DATA = [*DataSettings.names(), *PartitionSettings.names(), "num_examples"]
 
 
@@ -33,7 +33,7 @@ def pool(runs: Sequence[Run], problems: dict[Path, str]) -> pd.DataFrame:
     page and the figures show it. Copies of a run count once, and are added to `problems`.
     """
     pools: dict[str, list[Run]] = collections.defaultdict(list)
-    for run in runs:
+    for run in _with_data_versions(runs):
         delta = run.guarantee.delta if run.guarantee else None
         privacy = [level(run), delta, run.mechanism]
         identity = [run.command, run.dataset, run.population, privacy, run.acting]
@@ -43,24 +43,43 @@ def pool(runs: Sequence[Run], problems: dict[Path, str]) -> pd.DataFrame:
         else:
             members.append(run)
     settings = pd.DataFrame(map(_row, pools.values()))
-    _qualify(settings, "dataset", ["command", "dataset"], _DATA)
+    _qualify(settings, "dataset", ["command", "dataset"], [*_DATA, "data_version"])
     _qualify(settings, "backbone", ["dataset", "backbone"], ["image_size"])
     settings = settings.sort_values(QUESTION, ignore_index=True)
     settings.insert(0, "setting", [f"#{index + 1}" for index in settings.index])
     return _choose(settings)
 
 
-def level(run: Run) -> float:
-    """Returns an upper bound on a run's ε, which is infinite without privacy.
+def _with_data_versions(runs: Sequence[Run]) -> list[Run]:
+    """Adds `data_version` to the acting flags of runs that name the same data, and had other data.
 
-    It is the budget that was asked for if the run really ended there, so that seeds share it.
+    A file may have changed between two runs, and data from Python has no name. Older runs lack some
+    digests, so only those that both runs have can tell them apart.
     """
+    by_name: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
+    numbered = []
+    for run in runs:
+        versions = by_name[repr([run.dataset, *map(run.acting.get, _DATA)])]
+        digests = run.data_digests
+        agrees = [known | digests == digests | known for known in versions]
+        if not any(agrees):
+            versions.append({})
+        index = [*agrees, True].index(True)
+        versions[index] |= digests
+        numbered.append((run, index + 1, versions))
+    return [
+        dataclasses.replace(run, acting=run.acting | {"data_version": number})
+        if len(versions) > 1
+        else run
+        for run, number, versions in numbered
+    ]
+
+
+def level(run: Run) -> float:
+    """Returns an upper bound on a run's ε that its seeds share, or infinity without privacy."""
     if run.guarantee is None:
         return math.inf
-    spent, asked = run.guarantee.epsilon, run.settings.get("epsilon")
-    if isinstance(asked, int | float) and _CALIBRATION_SLACK * asked <= spent <= asked:
-        return float(asked)
-    return float(rounded_up(spent))
+    return budget_level(run.guarantee.epsilon, run.settings.get("epsilon"))
 
 
 def privacy_label(epsilon: float) -> str:

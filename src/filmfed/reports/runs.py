@@ -43,6 +43,7 @@ class Run:
       settings: Its flags, with the model type and image size as resolved.
       acting: The flags that could change its model, other than seeds, at their values in effect.
         Runs are compared by these.
+      data_digests: Those of its data that no seed affects. They are private, and never shown.
       mechanism: The name of what added its noise, if it is private.
       trust: Whom that mechanism must trust, in a sentence, if the result says.
       numbers: Its results by name, such as "test.accuracy" or "attack.online.auc".
@@ -61,6 +62,7 @@ class Run:
     settings: dict[str, Any]
     acting: dict[str, Any]
     dataset: str
+    data_digests: dict[str, Any]
     population: int | None
     guarantee: Guarantee | None
     mechanism: str | None
@@ -163,6 +165,7 @@ def _read_run(path: Path, config: dict[str, Any], found: Found) -> Run:
         settings=settings,
         acting=acting,
         dataset=str(resolved.get("dataset") or "unnamed"),
+        data_digests=dict(config["data"].get("digests", {})),
         population=int(resolved["population"]) if resolved.get("population") else None,
         guarantee=_checked(Guarantee.from_dict(privacy)) if privacy else None,
         mechanism=_mechanism(privacy, acting) if privacy else None,

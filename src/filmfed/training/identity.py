@@ -110,14 +110,18 @@ def data_facts(
       held_out: By split, whether the run takes it out of the training data.
     """
     keys = []
+    digests = {}
     if dataset.is_public and settings.dataset_name:
         keys.append(settings.dataset_name)
     else:
         keys.append(digest(np.sort(content_hashes(dataset.train.source, dataset.train.rows))))
+        digests = data_identity(dataset)
     if settings.data_path:
         keys.append(os.path.realpath(os.path.expanduser(settings.data_path)))
     splits = tuple(split for split, is_held_out in held_out.items() if is_held_out)
-    return DataFacts(is_public=dataset.is_public, keys=tuple(keys), held_out=splits)
+    return DataFacts(
+        is_public=dataset.is_public, keys=tuple(keys), held_out=splits, digests=digests
+    )
 
 
 def examples_digest(split: Split) -> str:

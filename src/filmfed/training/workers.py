@@ -13,7 +13,7 @@ from typing import Any
 
 import cloudpickle
 
-from filmfed.console import log
+from filmfed.console import WithoutRepeats, log
 from filmfed.errors import InputError
 from filmfed.extras import import_extra
 from filmfed.runs.settings import WorkerSettings
@@ -35,6 +35,7 @@ class _Host:
         if os.path.isdir(directory):  # So that relative paths mean what they do on the driver.
             os.chdir(directory)
         log.setLevel(logging.WARNING)
+        log.addFilter(WithoutRepeats())
         self._held: Any = None
 
     def ping(self) -> None:

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from filmfed import InputError, fl
+from filmfed.console import log
 from filmfed.fl import sweeping
+from filmfed.flags.results import print_sweep
 from tests.fl import small
 
 
@@ -57,3 +59,41 @@ def test_data_without_a_validation_split_is_refused(tmp_path):
     np.savez(tmp_path / "data.npz", **arrays)
     with pytest.raises(InputError, match="--validation_clients"):
         fl.sweep(sweep_config(tmp_path, str(tmp_path / "data.npz")))
+
+
+def test_each_epsilon_has_its_own_best_and_a_warning_is_given_once(
+    tmp_path, data_path, monkeypatch, capsys
+):
+    def train(parts, dataset, request):
+        log.warning("Two labels differ only in case.")
+        epsilon, rate = request.config.epsilon, request.config.server_learning_rate
+        privacy = {"epsilon": epsilon * (1 - rate / 1000), "delta": 1e-5, "notes": []}
+        return {"validation": {"accuracy": (epsilon + rate) / 10}, "privacy": privacy}
+
+    monkeypatch.setattr(sweeping, "run_with", train)
+    grid = ("epsilon=2,8", "server_learning_rate=0.1,1")
+    result = fl.sweep(sweep_config(tmp_path, data_path, epsilon=None, grid=grid, seeds=1))
+    assert result["best"] is None
+    assert [(x["epsilon"], x["validation"]) for x in result["best_by_budget"]] == [
+        (2, 0.3),
+        (8, 0.9),
+    ]
+    print_sweep(result)
+    log.warning("Two labels differ only in case.")
+    printed = capsys.readouterr()
+    assert (
+        "Best on validation data at ε = 2: --epsilon=2.0 --server_learning_rate=1.0" in printed.out
+    )
+    assert printed.err.count("only in case") == 2  # Once in the sweep, and once after it.
+
+
+def test_runs_with_one_noise_multiplier_are_compared_by_what_they_spent():
+    runs = [
+        {
+            "settings": {"total_rounds": rounds},
+            "validation": {"accuracy": rounds / 10},
+            "privacy": {"epsilon": rounds**0.5, "delta": 1e-5},
+        }
+        for rounds in (1, 4)
+    ]
+    assert [best["epsilon"] for best in sweeping.best_points(runs, None)] == [1, 2]

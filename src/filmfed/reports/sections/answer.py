@@ -1,4 +1,4 @@
-"""What the page opens with: the best run on each data set, and accuracy against ε."""
+"""What the page opens with: the best run on each data set at each ε, and accuracy against ε."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ import pandas as pd
 from filmfed.privacy.guarantee import NOT_PRIVATE, rounded_up
 from filmfed.reports.charts import Chart, Lines, labels, short
 from filmfed.reports.names import in_words
-from filmfed.reports.pooling import TRAINING, contenders, weakest
+from filmfed.reports.pooling import TRAINING, contenders, privacy_label, weakest
 from filmfed.reports.sections.communication import sent
 from filmfed.reports.sections.guarantees import warning
 from filmfed.reports.sections.overview import RANGE_NOTE, scored_points
@@ -20,7 +20,7 @@ from filmfed.reports.sections.privacy_cost import most_alike_without_privacy, ot
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Answer:
-    """Describes the best setting for one task, in words.
+    """Describes the best setting for one task and one ε, in words.
 
     Attributes:
       task: The data, and how it was trained on.
@@ -38,18 +38,23 @@ class Answer:
 
 
 def answers(settings: pd.DataFrame) -> list[Answer]:
-    """Returns an answer for each data set and command, those with the most runs first."""
+    """Returns an answer for each data set, command and ε. Runs at different ε are not rivals.
+
+    Each task's largest finite ε comes first, and among those the task with the most runs. A task
+    gets an answer without privacy only if it has no private run.
+    """
     tasks = settings[settings.command.isin(TRAINING)].groupby(["command", "dataset", "metric"])
-    return [
-        _answer(group)
-        for _, group in sorted(tasks, key=lambda task: task[1].seeds.sum(), reverse=True)
-    ]
+    ranked = []
+    for _, task in tasks:
+        levels = sorted(set(task.level) - {math.inf}, reverse=True) or [math.inf]
+        for rank, level in enumerate(levels):
+            ranked.append(((rank, -task.seeds.sum()), _answer(task, level)))
+    return [answer for _, answer in sorted(ranked, key=lambda each: each[0])]
 
 
-def _answer(settings: pd.DataFrame) -> Answer:
-    private = settings[settings.level < math.inf]
-    candidates = private if len(private) else settings
-    index, how_chosen = _choose(candidates, "private settings" if len(private) else "settings")
+def _answer(settings: pd.DataFrame, level: float) -> Answer:
+    kind = "settings" if level == math.inf else f"settings at {privacy_label(level)}"
+    index, how_chosen = _choose(settings[settings.level == level], kind)
     chosen = settings.loc[[index]]
     (row,) = chosen.itertuples()
     figures = {_score_caption(row): _score(row), "Privacy": _epsilon(row)}
@@ -86,14 +91,13 @@ def _choose(candidates: pd.DataFrame, kind: str) -> tuple[int, str]:
             how += f" (settings without one: {missing})"
         uncharged = " `budget` gives their total ε." if kind != "settings" else ""
         return validated.validation.idxmax(), f"{how}.{uncharged}"
-    which = "the first" if candidates.level.nunique() == 1 else "one with the smallest ε"
     how = (
         f"None of the {len(candidates)} {kind} has a validation score, and test scores are never "
-        f"used to pick one, so this is only {which}."
+        "used to pick one, so this is only the first."
     )
     if candidates.test.notna().any():
         how += f" They score from {candidates.test.min():.1%} to {candidates.test.max():.1%}."
-    return candidates.level.idxmin(), how
+    return candidates.index[0], how
 
 
 def _split(row: Any) -> str:
