@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -65,7 +66,7 @@ def fit_once(
     """
     path, classifier = run.path / _FILE, simulation.classifier
     assert simulation.spec.closed_form
-    (width,) = classifier.feature_shape
+    width = math.prod(classifier.feature_shape)
     steps = simulation.spec.closed_form.refinement_steps
     if not any((run.path / name).exists() for name in (_FILE, *_WRITTEN_LATER)):
         means = _MeansOverUsers(simulation, plan, secret, canaries)
@@ -77,7 +78,7 @@ def fit_once(
         raise InputError(f"{error} Drawing it again would spend its budget twice.") from None
     if canaries:
         canaries.restore(arrays, arrays["kernel"].size)
-    weights, normalization = weights_and_normalization(arrays)
+    weights, normalization = weights_and_normalization(arrays, classifier.feature_shape)
     fitted = dataclasses.replace(classifier, normalization=normalization)
     return Model(fitted, classifier.initial_weights() | weights)
 
@@ -144,4 +145,5 @@ class _MeansOverUsers:
         positions = positions[: self._spec.max_examples]
         labels = self._features.split.labels[positions]
         classes = self._simulation.classifier.num_classes
-        return unit(self._features.read(positions), axis=1), label_rows(labels, classes)
+        features = self._features.read(positions).reshape(len(positions), -1)
+        return unit(features, axis=1), label_rows(labels, classes)

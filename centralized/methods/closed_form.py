@@ -2,12 +2,13 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.centralized.learner import Job, Learner, SolvedHead
+from filmfed.centralized.learner import Job, SolvedHead
 from filmfed.errors import InputError
 from filmfed.models.classifier import Normalization
 from filmfed.spec.methods import ClosedFormSpec
@@ -19,7 +20,7 @@ from filmfed.training.closed_form.fitting import (
 from filmfed.training.closed_form.means import Balance, Factors, Noisy, Rows
 from filmfed.training.closed_form.statistics import label_rows, unit
 from filmfed.training.loop import Row
-from filmfed.training.private_sums import example_records, private_sum
+from filmfed.training.private_sums import private_sum
 
 
 class ClosedFormHead(SolvedHead):
@@ -40,10 +41,11 @@ class ClosedFormHead(SolvedHead):
 
     def advance(self, index: int) -> Row:
         """Fits the head and the normalization of its features."""
-        (width,) = self.classifier.feature_shape
+        shape = self.classifier.feature_shape
+        width = math.prod(shape)
         multi_label = self.classifier.multi_label
         arrays = fit_head(_MeansOverExamples(self), width, multi_label, self._refinement_steps)
-        self.solution, normalization = weights_and_normalization(arrays)
+        self.solution, normalization = weights_and_normalization(arrays, shape)
         self.classifier = dataclasses.replace(self.classifier, normalization=normalization)
         return {"examples": len(self.job.train)}
 
@@ -51,7 +53,7 @@ class ClosedFormHead(SolvedHead):
 class _MeansOverExamples:
     """The `PrivateMeans` in which each example is one record."""
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: SolvedHead) -> None:
         self._learner = learner
         self._numbers = itertools.count()
 
@@ -71,8 +73,9 @@ class _MeansOverExamples:
 
         def records(features: tf.Tensor, labels: tf.Tensor) -> list[np.ndarray]:
             rows = label_rows(labels.numpy(), learner.classifier.num_classes)
-            return [x.astype(np.float32) for x in record(unit(features.numpy(), axis=1), rows)]
+            vectors = unit(features.numpy().reshape(len(rows), -1), axis=1)
+            return [x.astype(np.float32) for x in record(vectors, rows)]
 
         secret = learner.job.secret.branch("closed form", number)
-        total = private_sum(example_records(learner.inputs, records), noise, secret, clip=clip)
+        total = private_sum(learner.records(records), noise, secret, clip=clip)
         return Noisy(total / count, noise * clip / count)

@@ -7,8 +7,8 @@ from filmfed.spec.auto.choice import (
     TEST_FRACTION,
     Choice,
     feature_shape,
-    fits_closed_form,
     prefer_refinement,
+    reason_against_closed_form,
     signal_of,
 )
 from filmfed.spec.run import CentralSpec
@@ -31,8 +31,8 @@ def choose(choice: Choice, dataset: Dataset) -> None:
         choice.set("the backbone is adapted.", method="dp_sgd")
     elif given := choice.given_only_for({"method": "dp_sgd"}, {"method": "closed_form"}):
         choice.set(f"you gave --{given[0]}.", method="dp_sgd")
-    elif not fits_closed_form(shape):
-        choice.set("the features are too many for a closed form.", method="dp_sgd")
+    elif reason := reason_against_closed_form(shape):
+        choice.set(f"{reason}.", method="dp_sgd")
     else:
         choice.set("it has nothing to tune, and is calibrated.", method="closed_form")
         weights = shape[0] * dataset.num_classes

@@ -98,9 +98,13 @@ def feature_shape(backbone: BackboneSettings, dataset: Dataset) -> tuple[int, ..
     return Architecture.chosen_by(backbone).outline.output_shape
 
 
-def fits_closed_form(shape: tuple[int, ...]) -> bool:
-    """Returns whether the closed-form head can be fitted to features of this shape."""
-    return len(shape) == 1 and shape[0] <= MOST_CLOSED_FORM_FEATURES
+def reason_against_closed_form(shape: tuple[int, ...]) -> str | None:
+    """Returns why `auto` takes no closed-form head for features of this shape, as a clause."""
+    if math.prod(shape) > MOST_CLOSED_FORM_FEATURES:
+        return "the features are too many for a closed form"
+    if len(shape) > 1:
+        return "the features are maps, and not one pooled vector for each image"
+    return None
 
 
 def signal_of(spec: RunSpec, unit: str, records: int, weights: int) -> float:

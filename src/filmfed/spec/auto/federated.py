@@ -14,8 +14,8 @@ from filmfed.spec.auto.choice import (
     TEST_FRACTION,
     Choice,
     feature_shape,
-    fits_closed_form,
     prefer_refinement,
+    reason_against_closed_form,
     signal_of,
 )
 from filmfed.spec.methods import RoundsSpec
@@ -92,7 +92,7 @@ def _obstacle_to_closed_form(choice: Choice, shape: tuple[int, ...], users: int)
         return f"only {rounds.clients_per_round:,} of the {users:,} users can be reached at once"
     if rounds.mechanism.mechanism in NOISED_AT_CLIENTS or rounds.simulated_cohort:
         return "the closed form cannot be run under these flags"
-    return None if fits_closed_form(shape) else "the features are too many for a closed form"
+    return reason_against_closed_form(shape)
 
 
 def _need_for_rounds(choice: Choice) -> str | None:

@@ -14,7 +14,6 @@ from scipy import special
 from filmfed.errors import InputError
 from filmfed.models.classifier import Normalization
 from filmfed.models.weights import Weights
-from filmfed.spec.auto.choice import fits_closed_form
 from filmfed.spec.methods import MOST_CLOSED_FORM_FEATURES
 from filmfed.training.closed_form import calibration, statistics
 from filmfed.training.closed_form.means import Noisy, PrivateMeans
@@ -56,10 +55,10 @@ class _Head:
 
 def check_fits_closed_form(shape: tuple[int, ...]) -> None:
     """Refuses features of a shape that the closed-form head cannot take."""
-    if not fits_closed_form(shape):
+    if math.prod(shape) > MOST_CLOSED_FORM_FEATURES:
         raise InputError(
-            f"The closed-form head takes vectors of up to {MOST_CLOSED_FORM_FEATURES} features, "
-            f"and this model's have the shape {' × '.join(map(str, shape))}."
+            f"The closed-form head takes up to {MOST_CLOSED_FORM_FEATURES:,} features, and there "
+            f"are {math.prod(shape):,}. Choose a model with fewer, or another method."
         )
 
 
@@ -128,7 +127,13 @@ def _calibrated(means: PrivateMeans, head: _Head) -> _Head:
     return dataclasses.replace(head, kernel=scale * head.kernel, bias=scale * head.bias)
 
 
-def weights_and_normalization(arrays: Weights) -> tuple[Weights, Normalization]:
-    """Returns the arrays of `fit_head` as a classifier's weights and its normalization."""
+def weights_and_normalization(
+    arrays: Weights, feature_shape: tuple[int, ...]
+) -> tuple[Weights, Normalization]:
+    """Returns the arrays of `fit_head` as a classifier's weights and its normalization.
+
+    Features that are maps are normalized in their own shape, and flattened only for the head.
+    """
+    centre, scale = (arrays[name].reshape(feature_shape) for name in ("centre", "scale"))
     weights = {"head.bias": arrays["bias"], "head.weight": arrays["kernel"]}
-    return weights, Normalization("l2", offset=arrays["centre"], scale=arrays["scale"])
+    return weights, Normalization("l2", offset=centre, scale=scale)
