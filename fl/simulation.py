@@ -21,11 +21,13 @@ from filmfed.fl.server import Server
 from filmfed.fl.tff_bridge.aggregation import Aggregation, WeightedMean
 from filmfed.fl.tff_bridge.optimizer import ServerOptimizer, build_server_optimizer
 from filmfed.fl.tff_bridge.private_mean import PrivateMean
-from filmfed.fl.tff_bridge.users_aggregator import UsersAggregation
+from filmfed.fl.tff_bridge.users_aggregator import MapReduceSum, UsersAggregation
 from filmfed.imagesets.dataset import Dataset, Split
 from filmfed.imagesets.loading import given_or_loaded
 from filmfed.imagesets.partition import Clients, Federation, federate
+from filmfed.layout import Layout
 from filmfed.models.classifier import Classifier, Normalization
+from filmfed.models.purity import blamed_on
 from filmfed.models.weights import Weights
 from filmfed.privacy.plan import Plan
 from filmfed.privacy.secret import Secret
@@ -95,7 +97,7 @@ def server_of(simulation: Simulation, plan: Plan | None, weights: Weights, noise
     aggregation: Aggregation
     bytes_up: int | None = encoding.bytes_up
     if parts.aggregator is not None and not parts.aggregator_function:
-        aggregation = UsersAggregation(parts.aggregator, encoding.encoded)
+        aggregation = _users_aggregation(parts.aggregator, encoding.encoded)
         bytes_up = None
     elif plan:
         aggregation = PrivateMean(rounds, plan, encoding.encoded, noise)
@@ -110,6 +112,22 @@ def server_of(simulation: Simulation, plan: Plan | None, weights: Weights, noise
         encoding=encoding,
         bytes_up=bytes_up,
     )
+
+
+def _users_aggregation(factory: object, message: Layout) -> UsersAggregation:
+    """Refuses a TFF factory that the engine cannot run. Its partial sums have fixed shapes."""
+    with blamed_on("The aggregator"):
+        aggregation = UsersAggregation(factory, message)
+    assert isinstance(aggregation.summation, MapReduceSum)
+    graphs = aggregation.summation.graphs
+    accumulator = graphs.accumulate.input_specs[: len(graphs.zero.outputs)]
+    if not all(spec.shape.is_fully_defined() for spec in accumulator):
+        raise InputError(
+            "The aggregator's accumulator must have a fixed shape, and cannot grow with the "
+            "cohort. To see every update at once, give `aggregator` a function from an array of "
+            "[clients, numbers] to one of [numbers]."
+        )
+    return aggregation
 
 
 def check_client_states(simulation: Simulation, plan: Plan | None) -> None:

@@ -191,3 +191,30 @@ def test_what_is_neither_a_function_nor_a_factory_is_refused(tmp_path):
             fl.train(small.config(tmp_path), small.vectors(), aggregator=aggregator)
     with pytest.raises(InputError, match="`sampler` must be a function"):
         fl.train(small.config(tmp_path), small.vectors(), sampler="fixed")
+
+
+def test_a_factory_that_collects_every_update_is_pointed_to_a_function(tmp_path):
+    tff = fl.tff
+    rows, computation = tff.TensorType(np.float32, [None, SIZE]), tff.tensorflow.computation
+
+    class Collecting(tff.aggregators.UnweightedAggregationFactory):
+        def create(self, value_type):
+            nothing = tff.federated_computation(lambda: tff.federated_value((), tff.SERVER))
+            updates = tff.FederatedType(value_type, tff.CLIENTS)
+
+            @tff.federated_computation(nothing.type_signature.result, updates)
+            def aggregate(state, value):
+                mean = tff.federated_aggregate(
+                    value,
+                    computation(lambda: tf.zeros([0, SIZE]))(),
+                    computation(lambda x, y: tf.concat([x, y[None]], 0), rows, value_type),
+                    computation(lambda x, y: tf.concat([x, y], 0), rows, rows),
+                    computation(lambda x: tf.reduce_mean(x, 0), rows),
+                )
+                return tff.templates.MeasuredProcessOutput(state, mean, state)
+
+            return tff.templates.AggregationProcess(nothing, aggregate)
+
+    factory = tff.aggregators.concat_factory(Collecting())
+    with pytest.raises(InputError, match="give `aggregator` a function"):
+        fl.train(small.config(tmp_path), small.vectors(), aggregator=factory)
