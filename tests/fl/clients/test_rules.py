@@ -150,7 +150,7 @@ def test_a_full_disk_is_reported_as_one_and_loses_no_committed_state(tmp_path):
     states.write({7: np.float32([1])}, 1)
     states.commit()
     states._database.execute("PRAGMA max_page_count = 1")
-    with pytest.raises(OSError, match="states.sqlite") as raised:
+    with pytest.raises(OSError, match="Cannot keep") as raised:
         states.write({7: np.zeros(10_000, np.float32)}, 2)
     assert raised.value.errno == errno.ENOSPC
     states.close()
