@@ -56,6 +56,8 @@ def write_data(folder: Path, classes: int) -> None:
 def measure(folder: Path, case: str) -> dict[str, float]:
     """Runs one case in the folder of the data, and returns its time and its peak memory."""
     command = [sys.executable, "-m", "filmfed.flags.launcher", *CASES[case].split()]
+    if "inspect" not in command:
+        command.append(f"--output_dir={case}")
     environment = os.environ | {"FILMFED_CACHE": str(folder / "cache")}
     with open(folder / "log", "w") as log:
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)

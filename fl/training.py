@@ -13,6 +13,7 @@ from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.inspection import summary
 from filmfed.imagesets.loading import check_for_run, given_or_loaded
 from filmfed.imagesets.partition import NO_SCORE, federate
+from filmfed.imagesets.soundness import check_images
 from filmfed.memory import require_memory
 from filmfed.privacy.mechanisms.mechanism import Mechanism
 from filmfed.runs.disclosure import DataFacts
@@ -163,6 +164,8 @@ def load_simulation(
     federation = federate(dataset, spec.clients, spec.seed)
     if spec.total_rounds:
         check_cohort(spec.rounds, len(federation.clients))
+    if not run.is_begun:
+        check_images(federation.splits.values())
     if not (federation.test or federation.validation):
         log.warning(NO_SCORE)
     if (
