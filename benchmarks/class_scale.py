@@ -18,10 +18,10 @@ import numpy as np
 from PIL import Image
 
 WIDTH, ROWS_PER_USER = 16, 20
-_PRIVATE = "--benchmark --noise_multiplier=1 --accountant=rdp"
+_PRIVATE = "--adaptation=head --benchmark --noise_multiplier=1 --accountant=rdp"
 _CLOSED_FORM = f"{_PRIVATE} --refinement_steps=1"
-_DP_SGD = f"{_PRIVATE} --adaptation=head --method=dp_sgd --epochs=1"
-_ROUNDS = f"{_PRIVATE} --adaptation=head --total_rounds=2 --clients_per_round=10"
+_DP_SGD = f"{_PRIVATE} --method=dp_sgd --epochs=1"
+_ROUNDS = f"{_PRIVATE} --total_rounds=2 --clients_per_round=10"
 CASES = {
     "read": "inspect --data_path=single.csv",
     "read_multi_label": "inspect --data_path=multi.csv",
