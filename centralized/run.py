@@ -20,7 +20,6 @@ from filmfed.imagesets.dataset import Split
 from filmfed.models.classifier import Model
 from filmfed.models.metrics import headline
 from filmfed.models.prediction import Predictor
-from filmfed.models.split_scores import SplitScores
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.privacy.plan import Plan
 from filmfed.privacy.secret import Secret
@@ -170,11 +169,7 @@ class CentralTraining(Searchable):
         model: Model,
         splits: Sequence[str] = ("test", "validation", "train"),
     ) -> dict[str, Any]:
-        def score(name: str) -> dict[str, Any]:
-            split = self.splits[name]
-            if name not in self._inputs:
-                self._inputs[name] = self.task.inputs(split)
-            predict = functools.partial(predictor.logits, model.weights, self._inputs[name])
-            return SplitScores(predict, split.labels, model.classifier.num_classes).pooled()
-
-        return {name: score(name) if self.splits.get(name) else None for name in splits}
+        for name in splits:
+            if name in self.splits and name not in self._inputs:
+                self._inputs[name] = self.task.inputs(self.splits[name])
+        return {name: predictor.evaluate(model.weights, self._inputs.get(name)) for name in splits}

@@ -6,8 +6,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from filmfed.runs.noised_scores import RecordScores
-
 _CALIBRATION_BINS = 15
 _MOST_CLASSES_IN_A_MATRIX = 200
 
@@ -67,18 +65,6 @@ def tallies(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return np.stack([logits.argmax(1) == labels, np.ones(len(labels))])
     predicted, true = logits > 0, labels > 0
     return np.stack([2 * (predicted & true).sum(1), predicted.sum(1) + true.sum(1)])
-
-
-def record_scores(
-    logits: np.ndarray, labels: np.ndarray, owners: np.ndarray | None = None
-) -> RecordScores:
-    """Returns the accuracy, or with several labels the F1 score, of each example or each owner."""
-    right, possible = tallies(logits, labels)
-    if owners is not None:
-        numbers = np.unique(owners, return_inverse=True)[1]
-        right, possible = np.bincount(numbers, right), np.bincount(numbers, possible)
-    values = right / np.where(possible > 0, possible, np.nan)
-    return RecordScores("accuracy" if labels.ndim == 1 else "f1", values)
 
 
 def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:

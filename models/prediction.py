@@ -1,6 +1,7 @@
 """Running a classifier over a whole split."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ from filmfed.devices.feeds.inputs import Inputs
 from filmfed.devices.flat_function import FlatFunction
 from filmfed.devices.placement import PhysicalBatch, Placement, ReplicaPool
 from filmfed.models.classifier import Classifier
-from filmfed.models.metrics import Predictions, score
+from filmfed.models.split_scores import SplitScores
 
 _Replica = TypeVar("_Replica")
 _Kept = TypeVar("_Kept")
@@ -69,16 +70,12 @@ class Predictor:
 
     def evaluate(self, weights: Mapping[str, Any], inputs: Inputs | None) -> dict[str, Any] | None:
         """Returns the metrics of these weights on a split, or None if it is absent or empty."""
-        if not inputs:
-            return None
-        labels = inputs.split.labels
-        if labels.ndim == 2:
-            return score(self.logits(weights, inputs), labels)
-        # A large split's logits need never be held at once.
-        parts = self._by_chunk(
-            weights, inputs, np.arange(len(labels)), lambda x, at: Predictions.of(x, labels[at])
-        )
-        return Predictions(*map(np.concatenate, zip(*parts, strict=True))).scores(self._classes)
+        return self.scores(weights, inputs).pooled() if inputs else None
+
+    def scores(self, weights: Mapping[str, Any], inputs: Inputs) -> SplitScores:
+        """Returns what scores these weights on a split, without holding all its logits."""
+        predict = functools.partial(self.logits, weights, inputs)
+        return SplitScores(predict, inputs.split.labels, self._classes)
 
     def _by_chunk(
         self,

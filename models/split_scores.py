@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from filmfed.models import metrics
+from filmfed.runs.noised_scores import RecordScores
 
 _LOGITS_AT_ONCE = 2**24
 # In blocks, average precision takes two passes. FLAIR's fine labels stay below this.
@@ -69,6 +70,15 @@ class SplitScores:
         """Returns the accuracy or the F1 score of these examples, or NaN with nothing to score."""
         right, possible = self._tallies[:, positions].sum(1)
         return float(right / possible) if possible else math.nan
+
+    def by_record(self, owners: np.ndarray | None = None) -> RecordScores:
+        """Returns the accuracy or the F1 score of each example, or of each of their `owners`."""
+        right, possible = self._tallies
+        if owners is not None:
+            numbers = np.unique(owners, return_inverse=True)[1]
+            right, possible = np.bincount(numbers, right), np.bincount(numbers, possible)
+        values = right / np.where(possible > 0, possible, np.nan)
+        return RecordScores("accuracy" if self._labels.ndim == 1 else "f1", values)
 
     @functools.cached_property
     def _predictions(self) -> metrics.Predictions:

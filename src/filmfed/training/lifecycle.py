@@ -11,7 +11,6 @@ from filmfed.console import log
 from filmfed.files import write_atomically
 from filmfed.imagesets.dataset import Split
 from filmfed.models.classifier import Model
-from filmfed.models.metrics import record_scores
 from filmfed.models.saving.trained import stored_model
 from filmfed.privacy.guarantee import NOT_PRIVATE, Guarantee
 from filmfed.privacy.odometer import Odometer
@@ -109,10 +108,10 @@ class Training(abc.ABC):
 
     def scores_by_record(self, model: Model, split: Split) -> RecordScores:
         """Returns a model's score on each user of a split, or each example if it has no rounds."""
-        logits = self.task.predictor(model.classifier).logits(
+        scores = self.task.predictor(model.classifier).scores(
             model.weights, self.task.inputs(split)
         )
-        return record_scores(logits, split.labels, split.clients if self.unit == "round" else None)
+        return scores.by_record(split.clients if self.unit == "round" else None)
 
 
 def next_config(

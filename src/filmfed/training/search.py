@@ -130,16 +130,10 @@ class ChargedSearch(Training):
         moves the sum by at most 1. Public validation data gets no noise.
         """
         split = self.splits["validation" if self._is_public else "train"]
-        logits = self.task.predictor(model.classifier).logits(
+        scores = self.task.predictor(model.classifier).scores(
             model.weights, self.task.inputs(split)
         )
-        top, labels = logits.argmax(1), split.labels
-        if labels.ndim == 1:
-            right = labels == top
-        elif labels.shape[1] == 1:
-            right = ((logits > 0) == (labels[np.arange(len(top))] > 0))[:, 0]
-        else:
-            right = labels[np.arange(len(top)), top] > 0
+        right = np.concatenate([_is_top_right(*block) for block in scores.blocks()])
         if self._is_public:
             return float(right.mean())
         total = right.sum()
@@ -159,3 +153,12 @@ class ChargedSearch(Training):
         # These would hint at the number of trials, which is secret.
         hidden = dict.fromkeys(("peak_rss_mb", "compilations", "examples_per_second"))
         return {**self._trial_at(point).scores(model), "tuning": {"settings": point}, **hidden}
+
+
+def _is_top_right(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    top = logits.argmax(1)
+    if labels.ndim == 1:
+        return labels == top
+    if labels.shape[1] == 1:
+        return ((logits > 0) == (labels > 0))[:, 0]
+    return labels[np.arange(len(top)), top] > 0

@@ -5,6 +5,7 @@ import csv
 import dataclasses
 import itertools
 import json
+import operator
 import re
 import sys
 import warnings
@@ -166,7 +167,6 @@ def _read_json_lines(path: Path, lines: list[str]) -> Table:
 def _sheets(path: Path) -> dict[str, list[list[str]]]:
     """Returns the rows of each sheet as text. A row ends at its last cell that is not blank."""
     import openpyxl
-    from openpyxl.cell.cell import ERROR_CODES
 
     with zipfile.ZipFile(path) as archive:
         parts = [part for part in archive.infolist() if "/media/" not in part.filename]
@@ -180,13 +180,21 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
             for values in sheet.iter_rows(values_only=True):
                 cells += len(values)
                 _check_size(path, rows=len(rows), cells=cells)
-                texts = {
-                    place: "#N/A" if value in ERROR_CODES else str(value)
-                    for place, value in enumerate(values)
-                    if value is not None and str(value).strip()
-                }
-                rows.append([texts.get(place, "") for place in range(max(texts, default=-1) + 1)])
+                rows.append(_texts(values))
     return sheets
+
+
+def _texts(values: Sequence[Any]) -> list[str]:
+    from openpyxl.cell.cell import ERROR_CODES
+
+    # A row may have thousands of empty cells, which this passes over without a Python loop.
+    is_filled = map(operator.is_not, values, itertools.repeat(None))
+    texts = {
+        place: "#N/A" if values[place] in ERROR_CODES else str(values[place])
+        for place in itertools.compress(range(len(values)), is_filled)
+        if str(values[place]).strip()
+    }
+    return [texts.get(place, "") for place in range(max(texts, default=-1) + 1)]
 
 
 def _read_excel(path: Path, score: Score) -> Table:

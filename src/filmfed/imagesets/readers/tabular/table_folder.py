@@ -197,7 +197,7 @@ def _listed_images(file: Path) -> dict[str, str]:
 def _held_out_elsewhere(folder: Path, paths: list[str], splits: list[str]) -> list[str]:
     """Returns the splits, with the images held out that a folder or a list of names holds out."""
     by_folder = folders.top_splits(folder)
-    by_name = {}
+    by_name: dict[str, str] = {}
     for file in sorted(folder.glob("[!.]*.txt")):
         if (named := split_in(file.stem)) and named[0] != "train":
             by_name |= dict.fromkeys(_listed_images(file), named[0])
