@@ -55,6 +55,6 @@ class LearningRates(NamedTuple):
 LEARNING_RATES = {
     "head": LearningRates(0.1, 0.05),
     "film": LearningRates(0.1, 0.05),
-    "lora": LearningRates(0.1, 0.05),
-    "all": LearningRates(0.1, 0.05),
+    "lora": LearningRates(0.01, 0.05),
+    "all": LearningRates(0.01, 0.05),
 }

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -85,6 +86,9 @@ def _former_defaults(flags: Stored) -> Stored:
     has_closed_form = "closed_form" in methods or flags.get("closed_form_start")
     if has_closed_form and not flags.get("refinement_steps") and "auto" not in methods:
         former["refinement_steps"] = 0
+    adaptations = f"{flags.get('adaptation')} {flags.get('grid')}"
+    if flags.get("client_learning_rate") == 0.1 and re.search(r"\b(lora|all)\b", adaptations):
+        former["client_learning_rate"] = 0.1
     return former
 
 
