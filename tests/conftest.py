@@ -5,8 +5,13 @@ from unittest import mock
 
 import pytest
 
-# Two workers share the cores, and idle BLAS threads would spin on them.
+# Two workers share the cores, and idle threads would spin on them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# A tiny model takes far longer to optimize than to run.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
