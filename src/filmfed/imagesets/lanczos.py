@@ -49,4 +49,6 @@ class _Resized(Images):
         return self._images.stored_image(row)
 
     def image(self, row: int) -> Image.Image:
-        return self._images.image(row).resize(self._size, Image.Resampling.LANCZOS)
+        image = self._images.image(row)
+        self.doubt = self._images.doubt  # Decoding may have raised it.
+        return image.resize(self._size, Image.Resampling.LANCZOS)
