@@ -22,6 +22,7 @@ class Execution:
     """The settings that change a run's speed and its place, and its results only by rounding.
 
     Attributes:
+      engine: "batched", or the plain one: "tff" or "tf_privacy".
       folder: Where the run is stored, and how often.
       devices: How a device computes.
       workers: The Ray workers, if there are any.
@@ -31,6 +32,7 @@ class Execution:
       noise_seed: The secret seed of noise and sampling. No spec holds it.
     """
 
+    engine: str = "batched"
     folder: FolderSettings = dataclasses.field(default_factory=FolderSettings)
     devices: DeviceSettings = dataclasses.field(default_factory=DeviceSettings)
     workers: WorkerSettings = dataclasses.field(default_factory=WorkerSettings)

@@ -22,7 +22,7 @@ _RESNET_OPTIONS = ("width", "feature_block", "feature_grid")
 def execution_of(flags: FlagReader, *, uses_workers: bool) -> Execution:
     """Returns how a run is carried out. It reads the flags aside, as no part of the identity."""
     flags = flags.aside
-    optional = ("physical_batch_size", "total_epsilon", "noise_seed")
+    optional = ("engine", "physical_batch_size", "total_epsilon", "noise_seed")
     values = {name: flags(name) for name in optional if flags.has(name)}
     batch_flag = "eval_batch_size" if flags.has("eval_batch_size") else "physical_batch_size"
     if flags.has(batch_flag):

@@ -203,10 +203,11 @@ def _train(run: RunFolder, request: Request, training: Training, segment: int) -
     model, rows = training.train(run, secret, _EpsilonSoFar(run, training))
     guarantee = _guarantee(request, training, run.ledger.segments(training.steps))
     result = training.result(model, rows)
-    save_model(run.path, training.task, model, request.spec.data.pixel_max)
+    save_model(run.path, training.task, model, request.spec.data)
     plot_learning_curve(run.path / "learning_curve.png", rows, training.unit)
     return result | {
         "privacy": guarantee.to_dict() if guarantee else None,
+        "engine": request.execution.engine,
         f"{training.unit}s": training.steps,
     }
 

@@ -11,6 +11,7 @@ from filmfed.devices.placement import Placement
 from filmfed.errors import InputError
 from filmfed.imagesets.dataset import Dataset, Images, Split, Vectors
 from filmfed.imagesets.overlap import refuse_overlap
+from filmfed.imagesets.settings import DataSettings
 from filmfed.models.adaptation import Adaptation
 from filmfed.models.adaptations.all import All
 from filmfed.models.adaptations.head import Head
@@ -174,13 +175,13 @@ class Task:
         return Predictor(classifier, self.placement, self.execution.eval_batch_size)
 
 
-def save_model(folder: Path, task: Task, model: Model, pixel_max: float | None) -> None:
-    """Stores a task's trained model. `pixel_max` is the value of white that the user gave."""
+def save_model(folder: Path, task: Task, model: Model, data: DataSettings) -> None:
+    """Stores a task's trained model. `data` says how its images were read."""
     save_trained(
         folder,
         model,
         extractor=task.extractor,
         backbone=None if task.parts.changes_network else task.spec.backbone,
         class_names=task.dataset.class_names,
-        pixel_max=pixel_max,
+        pixel_max=data.pixel_max,
     )

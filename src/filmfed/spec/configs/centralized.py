@@ -95,6 +95,19 @@ class CentralConfig(
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class EngineSettings(Settings):
+    """Training"""
+
+    engine: str = setting(
+        "batched",
+        "tf_privacy takes the steps with TF Privacy's Keras optimizers. It is slower, and gives "
+        "the same model up to rounding.",
+        choices=("batched", "tf_privacy"),
+        may_change=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TuningSettings(SearchSettings):
     """Tuning"""
 
@@ -124,7 +137,12 @@ class AuditSettings(CanarySettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig(
-    RefinementSettings, AuditSettings, TuningSettings, AccountSettings, CentralConfig
+    RefinementSettings,
+    AuditSettings,
+    TuningSettings,
+    EngineSettings,
+    AccountSettings,
+    CentralConfig,
 ):
     """Training"""
 

@@ -82,6 +82,13 @@ class ServerSettings(Settings):
         choices=tuple(RECIPES),
         fallback="fedadam",
     )
+    engine: str = setting(
+        "batched",
+        "tff runs the rounds as a TFF LearningProcess over a Keras model, one client at a time. It "
+        "is slower, and gives the same model up to rounding.",
+        choices=("batched", "tff"),
+        may_change=True,
+    )
     total_rounds: int | None = setting(
         None, "Raise it, and --epsilon, to extend a finished run.", at_least=1, fallback=100
     )

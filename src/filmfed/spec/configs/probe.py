@@ -6,7 +6,7 @@ import math
 from filmfed.errors import InputError
 from filmfed.privacy.settings import AccountSettings
 from filmfed.settings import Settings, setting
-from filmfed.spec.configs.centralized import CentralConfig
+from filmfed.spec.configs.centralized import CentralConfig, EngineSettings
 from filmfed.spec.groups import FeedbackSettings, LangevinSettings, PateSettings
 
 METHOD_NAMES = ("dp_sgd", "dp_sgld", "dp_dfa", "pate", "prototypes")
@@ -50,7 +50,13 @@ class HeadSettings(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ProbeConfig(
-    PateSettings, FeedbackSettings, LangevinSettings, HeadSettings, AccountSettings, CentralConfig
+    PateSettings,
+    FeedbackSettings,
+    LangevinSettings,
+    HeadSettings,
+    EngineSettings,
+    AccountSettings,
+    CentralConfig,
 ):
     """Training"""
 
