@@ -43,6 +43,20 @@ def read_keras_file(path: Path) -> tf.keras.Model:
     return tf.keras.models.load_model(path)  # A model that the user has built on, or compiled.
 
 
+def documents_of(path: Path) -> dict[str, Any]:
+    """Returns the "class_names", "multi_label" and "privacy_statement" of a `.keras` export."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            head = json.loads(archive.read("config.json"))["config"]["layers"][-1]["config"]
+        return {
+            "class_names": head["class_names"],
+            "multi_label": head["classifier"]["multi_label"],
+            "privacy_statement": head["privacy_statement"],
+        }
+    except (zipfile.BadZipFile, KeyError):
+        raise InputError(f"{path} is not a .keras file that `export` wrote.") from None
+
+
 def _rebuilt(config: dict[str, Any], weights: h5py.File) -> tf.keras.Model:
     first, *rest = config["layers"]
     shape = first["config"].get("batch_shape") or first["config"]["batch_input_shape"]

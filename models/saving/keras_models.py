@@ -245,3 +245,29 @@ def classifier_model(trained: TrainedModel) -> tf.keras.Model:
     images = _images(extractor)
     layer = _layer_of(extractor, classifier.adapted, trained.weights)
     return tf.keras.Model(images, head(layer(images)))
+
+
+class _ClassifierLayer(_NamedWeights):
+    def __init__(self, classifier: Classifier, weights: Weights) -> None:
+        super().__init__()
+        self._logits = classifier.logits
+        shapes = {name: value.shape for name, value in classifier.initial_weights().items()}
+        self._add(shapes, shapes)
+        self.assign(weights)
+
+    @tf.autograph.experimental.do_not_convert
+    def call(self, inputs: tf.Tensor, **_: Any) -> tf.Tensor:
+        return self._logits(self.tensors(), inputs)
+
+
+def trainable_model(
+    classifier: Classifier, weights: Weights
+) -> tuple[tf.keras.Model, dict[str, Any]]:
+    """Returns a classifier as a Keras model, and its trainable variables by filmfed's names.
+
+    The model takes float32 images with pixels from 0 to 255, or else features, and gives logits. A
+    variable holds its weight's numbers in their order, but may have another shape.
+    """
+    inputs = tf.keras.Input(classifier.batch_spec().inputs.shape[1:])
+    layer = _ClassifierLayer(classifier, weights)
+    return tf.keras.Model(inputs, layer(inputs)), dict(zip(layer._names, layer.values, strict=True))
