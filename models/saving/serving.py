@@ -91,7 +91,8 @@ def predict(config: PredictConfig) -> Predictions:
     """Returns a finished run's predictions for the images, or the test split, at `data_path`."""
     from scipy import special
 
-    from filmfed.imagesets.dataset import Images, Split, Vectors
+    from filmfed.imagesets.dataset import Dataset, Images, Split, Vectors
+    from filmfed.imagesets.lanczos import with_lanczos
     from filmfed.imagesets.loading import load_unlabelled
 
     if not config.data_path:
@@ -107,7 +108,10 @@ def predict(config: PredictConfig) -> Predictions:
     classifier = model.classifier
     inputs: Inputs
     if classifier.extractor and isinstance(source, Images):
-        inputs = ImageInputs(split, source, classifier.extractor.image_size, augment=False)
+        if model.lanczos_size:
+            split = with_lanczos(Dataset(split, ()), model.lanczos_size).train
+        assert isinstance(split.source, Images)
+        inputs = ImageInputs(split, split.source, classifier.extractor.image_size, augment=False)
     elif (
         isinstance(source, Vectors)
         and not classifier.extractor

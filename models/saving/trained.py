@@ -32,7 +32,8 @@ _CONSTANT = "constant."
 class TrainedModel:
     """A loaded model. It reads images, unless it was trained on the user's own features.
 
-    `pixel_max` is the run's --pixel_max, by which arrays are read for it.
+    `pixel_max` is the run's --pixel_max, by which arrays are read for it. `lanczos_size` is its
+    --lanczos_size: the side to which images are resized by Lanczos before the bilinear resizing.
     """
 
     classifier: Classifier
@@ -40,6 +41,7 @@ class TrainedModel:
     class_names: tuple[str, ...]
     guarantee: Guarantee | None
     pixel_max: float | None = None
+    lanczos_size: int | None = None
 
 
 def save_trained(
@@ -50,6 +52,7 @@ def save_trained(
     backbone: BackboneSettings | None,
     class_names: Sequence[str],
     pixel_max: float | None,
+    lanczos_size: int | None,
 ) -> None:
     """Stores the trained weights, and which frozen ones go with them. It stores no path.
 
@@ -60,6 +63,7 @@ def save_trained(
       backbone: The flags that build that backbone. Without them, it is stored whole, as a graph.
       class_names: One for each logit.
       pixel_max: The value of white by which arrays are read for it.
+      lanczos_size: The side to which its images were first resized by Lanczos, if they were.
     """
     classifier = model.classifier
     arrays = {name: np.asarray(value) for name, value in model.weights.items()}
@@ -88,6 +92,7 @@ def save_trained(
         "normalization": [classifier.normalization.kind, classifier.normalization.groups],
         "class_names": class_names,
         "pixel_max": pixel_max,
+        "lanczos_size": lanczos_size,
     }
     save_arrays(folder / WEIGHTS, arrays, notes)
 
@@ -158,4 +163,5 @@ def load_trained(run_dir: str | Path, restore_model_path: str | None = None) -> 
         tuple(notes["class_names"]),
         release.full_guarantee,
         notes.get("pixel_max"),
+        notes.get("lanczos_size"),
     )

@@ -52,7 +52,7 @@ class Release:
         account, scores, run = (facts.pop(name) for name in ("account", "scores", "run"))
         return cls(
             weights=weights,
-            model=migrated_model(notes)[0],
+            model=migrated_model(notes, run.get("flags", {}))[0],
             guarantee=Guarantee.from_dict(facts) if "delta" in facts else None,
             account=Total.from_dict(account) if account else None,
             scores=scores,
@@ -83,7 +83,7 @@ def backbone_path(folder: Path) -> str | None:
     """Returns a run's --restore_model_path. Its owner's folder has that, and a release does not."""
     run = folder.parent.parent if folder.parent.name == stored.EARLIER else folder
     resolved = stored.read_config(run)["resolved"] if (run / stored.CONFIG).exists() else {}
-    return migrated_model(load_arrays(folder / stored.WEIGHTS)[1])[1] or resolved.get(
+    return migrated_model(load_arrays(folder / stored.WEIGHTS)[1], {})[1] or resolved.get(
         "backbone_path"
     )
 

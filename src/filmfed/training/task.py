@@ -184,4 +184,5 @@ def save_model(folder: Path, task: Task, model: Model, data: DataSettings) -> No
         backbone=None if task.parts.changes_network else task.spec.backbone,
         class_names=task.dataset.class_names,
         pixel_max=data.pixel_max,
+        lanczos_size=data.lanczos_size,
     )

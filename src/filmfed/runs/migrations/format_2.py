@@ -137,8 +137,13 @@ def migrated_privacy(privacy: Stored) -> Stored:
     return {**privacy, "adjacency": "zero-out"}
 
 
-def migrated_model(notes: Stored) -> tuple[Stored, str | None]:
-    """Returns the notes of `weights.safetensors` without the backbone's path, and that path."""
+def migrated_model(notes: Stored, flags: Stored) -> tuple[Stored, str | None]:
+    """Returns the notes of `weights.safetensors` without the backbone's path, and that path.
+
+    `flags` are the run's, which used to be the only record of its --lanczos_size.
+    """
+    if flags.get("lanczos_size"):
+        notes = {"lanczos_size": flags["lanczos_size"]} | notes
     if not (path := (notes["backbone"] or {}).get("restore_model_path")):
         return notes, None
     backbone = notes["backbone"] | {"restore_model_path": None}
