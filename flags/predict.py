@@ -7,7 +7,6 @@ from filmfed import models
 from filmfed.console import log
 from filmfed.files import as_text_cell
 from filmfed.flags.command import Command
-from filmfed.privacy import statement
 
 
 def main(config: models.PredictConfig) -> None:
@@ -21,7 +20,7 @@ def main(config: models.PredictConfig) -> None:
         labels = "|".join(predictions.class_names[index] for index in chosen)
         probabilities = "|".join(f"{row[index]:.4f}" for index in chosen)
         writer.writerow([as_text_cell(name), as_text_cell(labels), probabilities])
-    log.info(statement(predictions.guarantee))
+    log.info(predictions.privacy_statement)
 
 
 COMMAND = Command(models.PredictConfig, main)

@@ -1,4 +1,4 @@
-"""The forms that `export` writes. Each holds the class names and the privacy statement."""
+"""The forms that `export` writes. Each resizes images, and holds the entries of `facts_of`."""
 
 import dataclasses
 import json
@@ -13,30 +13,84 @@ import numpy as np
 from filmfed.backend import tf
 from filmfed.errors import InputError
 from filmfed.extras import import_extra
-from filmfed.files import to_json
+from filmfed.files import plain, to_json
 from filmfed.models.own.graphs import frozen_graph
+from filmfed.models.own.keras_variables import tf_variable
 from filmfed.models.saving import keras_files
 from filmfed.models.saving.keras_models import classifier_model
+from filmfed.models.saving.resizing import resized
 from filmfed.models.saving.trained import TrainedModel
 from filmfed.privacy.guarantee import statement
+
+# isort: split
+from tensorflow.lite.python import schema_py_generated as tflite_schema
 
 _ONNX_OPSET = 17
 
 
+def facts_of(trained: TrainedModel) -> dict[str, Any]:
+    """Returns an export's metadata: its classes, its guarantee, and how its images are prepared."""
+    facts: dict[str, Any] = {
+        "class_names": trained.class_names,
+        "multi_label": trained.classifier.multi_label,
+        "privacy": trained.guarantee.to_dict() if trained.guarantee else None,
+        "privacy_statement": statement(trained.guarantee),
+    }
+    if extractor := trained.classifier.extractor:
+        facts |= {
+            "image_size": extractor.image_size,
+            "pixel_range": [0, 255],
+            "resize_filter": "lanczos" if trained.lanczos_size else "bilinear",
+            "lanczos_size": trained.lanczos_size,
+            "pixel_max": trained.pixel_max,
+        }
+    return facts
+
+
 def write_keras(trained: TrainedModel, path: Path) -> None:
-    """Writes a `.keras` file, whose `head` layer has `class_names` and `privacy_statement`."""
+    """Writes a `.keras` file, with `model.json` and `privacy.txt` in its zip archive."""
     keras_files.write_keras_file(classifier_model(trained), path)
+    _add_to_archive(path, _documents(trained))
 
 
 def write_saved_model(trained: TrainedModel, folder: Path) -> None:
-    """Writes a SavedModel to a folder, with `model.json` and `privacy.txt` in it."""
-    keras_files.write_saved_model(classifier_model(trained), folder)
+    """Writes a SavedModel to a folder, with `model.json` and `privacy.txt` in it.
+
+    It can be called, served, or wrapped in `hub.KerasLayer`. Images may be float32 or uint8, for
+    which the signatures are `serving_default` and `serving_uint8`.
+    """
+    model, extractor = classifier_model(trained), trained.classifier.extractor
+    network = tf.function(lambda inputs: model(inputs), autograph=False)  # It is stored once.
+
+    @tf.function(autograph=False)
+    def call(inputs: tf.Tensor, training: bool = False, mask: None = None) -> tf.Tensor:
+        return network(_prepared(trained, inputs))
+
+    specs = {"serving_default": _input_spec(trained)}
+    if extractor:
+        specs["serving_uint8"] = _input_spec(trained, tf.uint8)
+    signatures = {}
+    for name, spec in specs.items():
+        for training in (False, True):
+            call.get_concrete_function(spec, training)
+        signatures[name] = tf.function(lambda x: {"head": call(x)}, [spec], autograph=False)
+    module = tf.train.Checkpoint()  # A bare object whose attributes are saved.
+    module.__call__ = call
+    module.variables = [tf_variable(each) for each in model.weights]
+    module.trainable_variables = [tf_variable(each) for each in model.trainable_weights]
+    module.regularization_losses = []
+    module.hub_models = extractor.trackables() if extractor else []
+    tf.saved_model.save(module, str(folder), signatures=signatures)
     for name, text in _documents(trained).items():
         (folder / name).write_text(text, "utf-8")
 
 
-def write_tflite(trained: TrainedModel, path: Path) -> None:
-    """Writes a TFLite file that is also a zip archive of its labels and its privacy statement."""
+def write_tflite(trained: TrainedModel, path: Path, *, quantize: bool = False) -> None:
+    """Writes a TFLite file that is also a zip archive of its labels and its metadata.
+
+    With `quantize`, kernels have 8 bits. Their scales come from the weights alone, and those of
+    activations from each input as it is run, so no data is needed.
+    """
     function, spec = _inference(trained)
     module = tf.train.Checkpoint()  # A bare object whose attributes are saved.
     extractor = trained.classifier.extractor
@@ -44,15 +98,20 @@ def write_tflite(trained: TrainedModel, path: Path) -> None:
     converter = tf.lite.TFLiteConverter.from_concrete_functions(
         [function.get_concrete_function(spec)], module
     )
-    path.write_bytes(_converted(converter.convert, "TFLite"))
+    if quantize:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    content = bytearray(_converted(converter.convert, "TFLite"))
+    if extractor:
+        # Until a program resizes the input, it is to be one image of the run's size, and not 1×1.
+        graph = tflite_schema.Model.GetRootAs(content).Subgraphs(0)
+        graph.Tensors(graph.Inputs(0)).ShapeAsNumpy()[1:3] = extractor.image_size
+    path.write_bytes(content)
     labels = "".join(" ".join(name.splitlines()) + "\n" for name in trained.class_names)
-    with zipfile.ZipFile(path, "a") as archive:
-        for name, text in (_documents(trained) | {"labels.txt": labels}).items():
-            archive.writestr(name, text)
+    _add_to_archive(path, _documents(trained) | {"labels.txt": labels})
 
 
 def write_onnx(trained: TrainedModel, path: Path) -> None:
-    """Writes an ONNX file, with the metadata `class_names`, `privacy` and `privacy_statement`."""
+    """Writes an ONNX file, whose metadata are JSON, except for `privacy_statement`."""
     tf2onnx = import_extra("tf2onnx", "onnx", "Exporting to ONNX")
     onnx = import_extra("onnx", "onnx", "Exporting to ONNX")
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
@@ -72,7 +131,7 @@ def write_onnx(trained: TrainedModel, path: Path) -> None:
         return model
 
     model = _converted(convert, "ONNX")
-    metadata = {key: json.dumps(value) for key, value in json.loads(_facts(trained)).items()}
+    metadata = {key: json.dumps(value) for key, value in plain(facts_of(trained)).items()}
     onnx.helper.set_model_props(
         model, metadata | {"privacy_statement": statement(trained.guarantee)}
     )
@@ -87,30 +146,41 @@ def _erfc_by_erf(graph: Any, node: Any, *_: Any, **__: Any) -> None:
     graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
-def _facts(trained: TrainedModel) -> str:
-    privacy = trained.guarantee.to_dict() if trained.guarantee else None
-    return to_json({"class_names": trained.class_names, "privacy": privacy})
-
-
 def _documents(trained: TrainedModel) -> dict[str, str]:
-    return {"privacy.txt": statement(trained.guarantee) + "\n", "model.json": _facts(trained)}
+    facts = facts_of(trained)
+    return {"privacy.txt": facts.pop("privacy_statement") + "\n", "model.json": to_json(facts)}
+
+
+def _add_to_archive(path: Path, documents: dict[str, str]) -> None:
+    with zipfile.ZipFile(path, "a") as archive:
+        for name, text in documents.items():
+            archive.writestr(name, text)
+
+
+def _input_spec(trained: TrainedModel, dtype: tf.DType = tf.float32) -> tf.TensorSpec:
+    if trained.classifier.extractor:
+        return tf.TensorSpec([None, None, None, 3], dtype, "images")
+    return tf.TensorSpec([None, *trained.classifier.feature_shape], dtype, "features")
+
+
+def _prepared(trained: TrainedModel, inputs: tf.Tensor) -> tf.Tensor:
+    extractor = trained.classifier.extractor
+    return resized(inputs, extractor.image_size, trained.lanczos_size) if extractor else inputs
 
 
 def _inference(trained: TrainedModel) -> tuple[Any, tf.TensorSpec]:
     """Returns a function from float32 inputs to logits, with constant weights, and its input."""
     classifier, extractor = trained.classifier, trained.classifier.extractor
     head = dataclasses.replace(classifier, extractor=None)
-    spec = tf.TensorSpec([None, *classifier.feature_shape], name="features")
     features = tf.identity
     if extractor:
-        spec = tf.TensorSpec([None, extractor.image_size, extractor.image_size, 3], name="images")
         features = extractor.for_export(*classifier.adapted.split(trained.weights))
 
     def logits(inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         weights = {name: tf.constant(trained.weights[name]) for name in head.initial_weights()}
-        return {"logits": head.logits(weights, features(inputs))}
+        return {"logits": head.logits(weights, features(_prepared(trained, inputs)))}
 
-    return tf.function(logits, autograph=False), spec
+    return tf.function(logits, autograph=False), _input_spec(trained)
 
 
 def _converted(convert: Callable[[], Any], name: str) -> Any:

@@ -13,9 +13,11 @@ import numpy as np
 
 from filmfed.errors import InputError, suggestion
 from filmfed.privacy.guarantee import Guarantee
+from filmfed.runs.migrations import migrated_result
 from filmfed.settings import Settings, setting
 
 if TYPE_CHECKING:
+    from filmfed.models.saving.opening import OpenModel
     from filmfed.models.saving.trained import TrainedModel
 
 _FOLDER = ""
@@ -34,7 +36,9 @@ class TrainedRunSettings(Settings):
     """Model"""
 
     run_dir: str | None = setting(
-        None, "The folder of a finished fl-train, train or probe run, or its release."
+        None,
+        "The folder of a finished fl-train, train or probe run, or its release. predict also "
+        "takes an export.",
     )
     restore_model_path: str | None = setting(
         None, "The backbone's weights, if they have moved or are not published ones."
@@ -65,13 +69,17 @@ class ExportConfig(TrainedRunSettings):
     export_path: str | None = setting(
         None, "A new .keras, .tflite or .onnx file, or else a new folder for a SavedModel."
     )
+    quantize: bool = setting(
+        False, "Give a .tflite file 8-bit weights, for a quarter of the size. It uses no data."
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class Predictions:
     """A trained model's probabilities [examples, classes], and the name of each example.
 
-    `guarantee` is the model's, or None if it was trained without privacy.
+    `privacy_statement` is the model's guarantee in words. `guarantee` is None if the model was
+    trained without privacy, or is an earlier `.keras` export, which holds only the words.
     """
 
     names: list[str]
@@ -79,6 +87,7 @@ class Predictions:
     class_names: tuple[str, ...]
     multi_label: bool
     guarantee: Guarantee | None
+    privacy_statement: str
 
     def chosen(self) -> list[np.ndarray]:
         """Returns each example's likeliest class, or if multi-label all above 0.5, as indices."""
@@ -88,7 +97,7 @@ class Predictions:
 
 
 def predict(config: PredictConfig) -> Predictions:
-    """Returns a finished run's predictions for the images, or the test split, at `data_path`."""
+    """Returns a run's or an export's predictions for the images, or test split, at `data_path`."""
     from scipy import special
 
     from filmfed.imagesets.dataset import Dataset, Images, Split, Vectors
@@ -97,40 +106,47 @@ def predict(config: PredictConfig) -> Predictions:
 
     if not config.data_path:
         raise InputError("Give --data_path: an image, a folder of images or a data set.")
-    model = config.load()
-    source, rows = load_unlabelled(config.data_path, "test", pixel_max=model.pixel_max)
+    model = _opened(config)
+    facts, shape = model.facts, model.input_shape
+    source, rows = load_unlabelled(config.data_path, "test", pixel_max=facts.get("pixel_max"))
     split = Split(source, rows, np.zeros(len(rows)))
+    if facts.get("lanczos_size") and isinstance(source, Images):
+        split = with_lanczos(Dataset(split, ()), facts["lanczos_size"]).train
 
-    from filmfed.devices.feeds.inputs import ImageInputs, Inputs, VectorInputs
-    from filmfed.devices.placement import Placement
-    from filmfed.models.prediction import Predictor
+    from filmfed.devices.feeds.inputs import ImageInputs, VectorInputs
 
-    classifier = model.classifier
-    inputs: Inputs
-    if classifier.extractor and isinstance(source, Images):
-        if model.lanczos_size:
-            split = with_lanczos(Dataset(split, ()), model.lanczos_size).train
-        assert isinstance(split.source, Images)
-        inputs = ImageInputs(split, split.source, classifier.extractor.image_size, augment=False)
-    elif (
-        isinstance(source, Vectors)
-        and not classifier.extractor
-        and (source.width,) == classifier.feature_shape
-    ):
-        inputs = VectorInputs(split, source)
+    takes_images = len(shape) == 3
+    if takes_images and isinstance(split.source, Images):
+        logits = model.logits(ImageInputs(split, split.source, shape[0], augment=False))
+    elif isinstance(source, Vectors) and (source.width,) == shape:
+        logits = model.logits(VectorInputs(split, source))
     else:
-        wanted = "images" if classifier.extractor else f"vectors of {classifier.feature_shape[0]}"
+        wanted = "images" if takes_images else f"vectors of {shape[0]}"
         raise InputError(
             f"{config.run_dir} takes {wanted}, which {config.data_path} does not hold."
         )
-    logits = Predictor(classifier, Placement.detect()).logits(model.weights, inputs)
+    privacy = migrated_result(facts, None).get("privacy")
     return Predictions(
         [source.name(int(row)) for row in rows],
-        special.expit(logits) if classifier.multi_label else special.softmax(logits, axis=1),
-        model.class_names,
-        classifier.multi_label,
-        model.guarantee,
+        special.expit(logits) if facts["multi_label"] else special.softmax(logits, axis=1),
+        tuple(facts["class_names"]),
+        facts["multi_label"],
+        Guarantee.from_dict(privacy) if privacy else None,
+        facts["privacy_statement"],
     )
+
+
+def _opened(config: PredictConfig) -> "OpenModel":
+    path = Path(config.run_dir or "").expanduser()
+    is_file = path.suffix.lower() in _WRITERS.keys() - {_FOLDER} and not path.is_dir()
+    is_export = config.run_dir and (is_file or (path / "saved_model.pb").is_file())
+    if is_export and config.restore_model_path:
+        raise InputError(f"{path} holds its backbone's weights. Leave out --restore_model_path.")
+    trained = None if is_export else config.load()
+
+    from filmfed.models.saving.opening import OpenModel
+
+    return OpenModel.of_run(trained) if trained else OpenModel.of_export(path)
 
 
 def load_keras_model(run_dir: str | Path, restore_model_path: str | None = None) -> Any:
@@ -149,8 +165,9 @@ def load_keras_model(run_dir: str | Path, restore_model_path: str | None = None)
 def export(config: ExportConfig) -> Path:
     """Writes a finished run's model in the form that the path's suffix names, and returns the path.
 
-    The model takes float32 images with pixels from 0 to 255, and gives logits. LoRA's adapters are
-    merged into their kernels. The class names and the privacy statement go inside.
+    The model takes RGB images of any size with pixels from 0 to 255, resizes them as training did,
+    and gives logits. LoRA's adapters are merged into their kernels. The class names and the privacy
+    statement go inside.
     """
     if not config.export_path:
         raise InputError(
@@ -158,6 +175,9 @@ def export(config: ExportConfig) -> Path:
         )
     target = Path(config.export_path).expanduser()
     suffix = _format_of(config.export_path)
+    if config.quantize and suffix != ".tflite":
+        raise InputError("--quantize is only for TFLite. Name a .tflite file as --export_path.")
+    options = {"quantize": True} if config.quantize else {}
     if target.exists():
         raise InputError(f"{target} exists already. Choose another --export_path, or delete it.")
     trained = config.load()
@@ -165,7 +185,7 @@ def export(config: ExportConfig) -> Path:
     try:
         with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
             written = Path(scratch) / f"model{suffix}"
-            pkgutil.resolve_name(_WRITERS[suffix])(trained, written)
+            pkgutil.resolve_name(_WRITERS[suffix])(trained, written, **options)
             written.rename(target)
     except Exception as error:  # TensorFlow and HDF5 report a full disk in errors of their own.
         for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

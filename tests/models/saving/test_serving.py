@@ -1,13 +1,23 @@
 """A finished run predicts and exports the model that it scored."""
 
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
+from PIL import Image
+from scipy.special import softmax
 
 from filmfed import InputError, fl, models
 from filmfed.backend import tf
 from filmfed.imagesets import from_arrays
+from filmfed.models.saving.trained import load_trained
 from tests.fl import small
 from tests.models.tiny_backbones import RESNET
+from tests.stored.release_runs import IMAGES
+
+STORED = Path(__file__).resolve().parents[2] / "stored"
 
 
 class Pooler(tf.Module):
@@ -57,6 +67,33 @@ def test_predictions_and_exports_agree_with_the_run(tmp_path, kind):
     np.testing.assert_allclose(tf.nn.softmax(served["head"]), probabilities, atol=1e-4)
     with pytest.raises(InputError, match="exists already"):
         models.export(models.ExportConfig(run_dir=run, export_path=folder))
+
+
+@pytest.mark.parametrize("name", ["film", "film.keras", "film.onnx", "film.tflite"])
+def test_predict_takes_an_export_of_format_2(tmp_path, name):
+    if name.endswith(".onnx"):
+        pytest.importorskip("onnxruntime")
+    for index, pixels in enumerate(IMAGES):
+        Image.fromarray(pixels.astype("u1")).save(tmp_path / f"{index}.png")
+    exports = STORED / "format_2" / "exports"
+    found = models.predict(models.PredictConfig(run_dir=exports / name, data_path=tmp_path))
+    logits = json.loads((exports / "logits.json").read_text())["film"]
+    np.testing.assert_allclose(found.probabilities, softmax(logits, 1), atol=1e-5)
+    assert "ε = 8 at" in found.privacy_statement
+
+
+def test_an_export_that_does_not_name_its_task_is_refused():
+    config = models.PredictConfig(run_dir=STORED / "format_1/exports/film", data_path="digits")
+    with pytest.raises(InputError, match="one label or several"):
+        models.predict(config)
+
+
+def test_an_old_run_has_its_lanczos_size_from_its_flags(tmp_path):
+    run = shutil.copytree(STORED / "format_2/finished/film", tmp_path / "run")
+    assert load_trained(run).lanczos_size is None
+    config = json.loads((run / "config.json").read_text())
+    (run / "config.json").write_text(json.dumps(config | {"lanczos_size": 8}))
+    assert load_trained(run).lanczos_size == 8
 
 
 def test_a_hub_model_of_another_size_or_none_at_all_is_named(tmp_path):
