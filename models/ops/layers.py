@@ -18,7 +18,7 @@ from filmfed.models.ops import winograd
 from filmfed.models.ops.norms import group_norm, standardized
 from filmfed.models.weights import Site, WeightSpec, WeightStore
 
-_NORM_EPSILON = 1e-5
+NORM_EPSILON = 1e-5
 _MAX_PATCHED_SIDE = 4  # Of the output. On larger maps, oneDNN is as fast.
 
 
@@ -223,7 +223,7 @@ class Layers:
 
         def scale() -> np.ndarray:
             variance = store[f"{norm}.running_var"]
-            return store[f"{norm}.weight"] / np.sqrt(variance + _NORM_EPSILON)
+            return store[f"{norm}.weight"] / np.sqrt(variance + NORM_EPSILON)
 
         def offset() -> np.ndarray:
             return store[f"{norm}.bias"] - scale() * store[f"{norm}.running_mean"]
@@ -248,12 +248,12 @@ class Layers:
         scale, offset = self._affine(x, name, film) if affine else (tf.ones(shape), tf.zeros(shape))
         if self._batch_statistics is not None:
             y, mean, variance = tf.compat.v1.nn.fused_batch_norm(
-                x, scale, offset, epsilon=_NORM_EPSILON
+                x, scale, offset, epsilon=NORM_EPSILON
             )
             self._batch_statistics[f"{name}.running_mean"] = mean
             self._batch_statistics[f"{name}.running_var"] = variance
             return y
-        scale = scale * tf.math.rsqrt(variance + _NORM_EPSILON)
+        scale = scale * tf.math.rsqrt(variance + NORM_EPSILON)
         y = x * _across(scale, x) + _across(offset - scale * mean, x)
         return self._output(Site(name, "norm"), x, y)
 
@@ -265,7 +265,7 @@ class Layers:
         With `relu`, a ReLU follows, and an adaptation sees the two as one layer.
         """
         scale, offset = self._affine(x, name, film)
-        y = group_norm(x, scale, offset, groups, _NORM_EPSILON, relu)
+        y = group_norm(x, scale, offset, groups, NORM_EPSILON, relu)
         return self._output(Site(name, "norm"), x, y)
 
     def layer_norm(

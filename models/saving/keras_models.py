@@ -3,212 +3,33 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-import numpy as np
-
 from filmfed.backend import tf
-from filmfed.files import plain
+from filmfed.console import log
 from filmfed.models.adaptations.adapted import AdaptedWeights
-from filmfed.models.backbones.backbone import Architecture, Backbone, load_backbone
+from filmfed.models.backbones.backbone import Backbone, load_backbone
+from filmfed.models.backbones.small_cnn import small_cnn
 from filmfed.models.catalog import AdaptationSettings, ModelSettings
-from filmfed.models.classifier import Classifier, Normalization
-from filmfed.models.extractor import Extractor
-from filmfed.models.ops.layers import Layers, Options
+from filmfed.models.classifier import Classifier
 from filmfed.models.own.traced import TracedModel
-from filmfed.models.saving.trained import HEAD_FIELDS, TrainedModel
+from filmfed.models.saving.keras_steps import Step, assigned, built
+from filmfed.models.saving.keras_tracing import NotStockError, Tracer
+from filmfed.models.saving.trained import TrainedModel
 from filmfed.models.weights import Weights
 from filmfed.privacy.guarantee import statement
 
-_register = tf.keras.utils.register_keras_serializable("filmfed")
-
-
-class _NamedWeights(tf.keras.layers.Layer):
-    """A layer whose variables go by filmfed's names for them."""
-
-    def _add(self, shapes: dict[str, Any], trainable: Any) -> None:
-        self._names = tuple(sorted(shapes))
-        self.values = [
-            self.add_weight(
-                name=name, shape=shapes[name], initializer="zeros", trainable=name in trainable
-            )
-            for name in self._names
-        ]
-
-    def tensors(self) -> dict[str, tf.Tensor]:
-        """Returns the variables' values, by name."""
-        return dict(zip(self._names, map(tf.convert_to_tensor, self.values), strict=True))
-
-    def assign(self, weights: Weights) -> None:
-        """Sets each variable to the weight of its name."""
-        for name, variable in zip(self._names, self.values, strict=True):
-            variable.assign(weights[name])
-
-
-@_register
-class BackboneLayer(_NamedWeights):
-    """A layer from images to features. Only the weights of `adaptation` are trainable.
-
-    Args:
-      model_type: With `image_size`, `options` and `checkpoint`, the fields of its `Architecture`.
-      adaptation: With `adaptation_settings`, the flags that choose its `Adaptation`.
-      merged: The convolutions that hold a whole kernel in place of their stored weight.
-    """
-
-    def __init__(
-        self,
-        model_type: str,
-        image_size: int,
-        options: dict[str, int],
-        adaptation: str,
-        adaptation_settings: dict[str, Any] | None = None,
-        merged: Sequence[str] = (),
-        checkpoint: str | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self._architecture = Architecture(model_type, image_size, Options(**options), checkpoint)
-        self._settings = AdaptationSettings(adaptation=adaptation, **adaptation_settings or {})
-        self._merged = tuple(merged)
-        outline = self._architecture.outline
-        self._adapted = outline.adapted(self._settings.chosen_adaptation())
-        shapes = {name: spec.shape for name, spec in outline.specs.items()}
-        for name, value in (self._adapted.initial | self._adapted.constants).items():
-            shapes[name] = value.shape
-        for name in merged:
-            del shapes[f"{name}.weight"]
-            shapes[f"{name}.kernel"] = outline.sites[name].kernel_shape
-        self._add(shapes, self._adapted.initial)
-
-    def get_config(self) -> dict[str, Any]:
-        """Returns the constructor's arguments, for Keras to save."""
-        settings = self._settings.recorded()
-        return {
-            **super().get_config(),
-            **dataclasses.asdict(self._architecture),
-            "adaptation": settings.pop("adaptation"),
-            "adaptation_settings": settings,
-            "merged": list(self._merged),
-        }
-
-    @tf.autograph.experimental.do_not_convert
-    def call(self, images: tf.Tensor, **_: Any) -> tf.Tensor:
-        """Returns the features of images with pixels from 0 to 255."""
-        weights = self.tensors()
-        layers = Layers(None, weights, adapters=self._adapted.split(weights)[1])
-        return self._architecture(layers, tf.cast(images, tf.float32) / 255)
-
-
-@_register
-class TracedLayer(_NamedWeights):
-    """A user's own network as a layer. `described` is that of its `TracedModel`, as JSON."""
-
-    def __init__(self, described: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self._described = described
-        facts = json.loads(described)
-        blank = {name: np.zeros(shape, np.float32) for name, shape in facts["shapes"].items()}
-        self._network = TracedModel(facts, blank)
-        self._add(facts["shapes"], facts["trainable"])
-
-    def get_config(self) -> dict[str, Any]:
-        """Returns the constructor's arguments, for Keras to save."""
-        return {**super().get_config(), "described": self._described}
-
-    @tf.autograph.experimental.do_not_convert
-    def call(self, images: tf.Tensor, **_: Any) -> tf.Tensor:
-        """Returns the network's output for images with pixels from 0 to 255."""
-        return self._network.features(images, self.tensors())
-
-
-class ExtractorLayer(tf.keras.layers.Layer):
-    """Any other extractor as a frozen layer. A `.keras` file cannot hold it."""
-
-    def __init__(self, extractor: Extractor, adapted: AdaptedWeights, trained: Weights) -> None:
-        super().__init__()
-        self.extractor = extractor
-        self._features = extractor.for_export(*adapted.split(trained))
-
-    @tf.autograph.experimental.do_not_convert
-    def call(self, images: tf.Tensor, **_: Any) -> tf.Tensor:
-        """Returns the features of images with pixels from 0 to 255."""
-        return self._features(images)
-
-
-@_register
-class HeadLayer(_NamedWeights):
-    """A layer from features to logits. It carries the class names and the privacy statement."""
-
-    def __init__(
-        self,
-        classifier: dict[str, Any],
-        normalization: dict[str, Any],
-        class_names: list[str],
-        privacy_statement: str,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.class_names, self.privacy_statement = tuple(class_names), privacy_statement
-        self._settings = (classifier, normalization)
-        statistics: dict[str, Any] = {
-            k: np.array(v) if isinstance(v, list) else v for k, v in normalization.items()
-        }
-        self._classifier = Classifier(
-            extractor=None, normalization=Normalization(**statistics), **classifier
-        )
-        shapes = {name: value.shape for name, value in self._classifier.initial_weights().items()}
-        self._add(shapes, shapes)
-
-    def get_config(self) -> dict[str, Any]:
-        """Returns the constructor's arguments, for Keras to save."""
-        return {
-            **super().get_config(),
-            "classifier": dict(self._settings[0]),
-            "normalization": dict(self._settings[1]),
-            "class_names": list(self.class_names),
-            "privacy_statement": self.privacy_statement,
-        }
-
-    @tf.autograph.experimental.do_not_convert
-    def call(self, features: tf.Tensor, **_: Any) -> tf.Tensor:
-        """Returns the logits [examples, classes]."""
-        return self._classifier.logits(self.tensors(), features)
-
-
-@functools.singledispatch
-def _layer_of(extractor: Extractor, adapted: AdaptedWeights, trained: Weights) -> Any:
-    """Returns a trained extractor as a Keras layer."""
-    return ExtractorLayer(extractor, adapted, trained)
-
-
-@_layer_of.register
-def _backbone_layer(extractor: Backbone, adapted: AdaptedWeights, trained: Weights) -> Any:
-    weights = extractor.merged(*adapted.split(trained))
-    assert weights is not None  # Other adaptations are stored as traced models.
-    adaptation = adapted.adaptation
-    layer = BackboneLayer(
-        **dataclasses.asdict(extractor.architecture),
-        adaptation="head" if adaptation.adds_weights else adaptation.name,
-        merged=[name for name in extractor.sites if f"{name}.kernel" in weights],
-    )
-    layer.assign(weights)
-    return layer
-
-
-@_layer_of.register
-def _traced_layer(extractor: TracedModel, adapted: AdaptedWeights, trained: Weights) -> Any:
-    layer = TracedLayer(json.dumps(extractor.described))
-    layer.assign(extractor.frozen | trained)
-    return layer
-
-
-def _images(extractor: Extractor) -> Any:
-    return tf.keras.Input([extractor.image_size, extractor.image_size, 3], name="images")
+Stage = Callable[[Tracer, tf.Tensor], tf.Tensor]
+_NEEDS_FILMFED = "Stock Keras layers cannot express %s, so this model needs filmfed to load."
 
 
 def keras_backbone(model_type: str = "resnet18", **settings: Any) -> tf.keras.Model:
-    """Returns a pretrained backbone as a Keras model, from pixels from 0 to 255 to features.
+    """Returns a pretrained backbone as a functional model, from pixels of 0 to 255 to features.
+
+    Its layers are Keras's own, and have the names of the checkpoint's. Batch norms keep their
+    statistics, even under `fit`.
 
     Args:
       model_type: A value of --model_type.
@@ -217,47 +38,18 @@ def keras_backbone(model_type: str = "resnet18", **settings: Any) -> tf.keras.Mo
     chosen = ModelSettings(model_type=model_type, **settings)
     backbone = load_backbone(chosen)
     adapted = AdaptedWeights.of(chosen.chosen_adaptation(), backbone.sites, backbone.frozen)
+    weights = dict(backbone.frozen) | adapted.constants | adapted.initial
+    inputs, name = _images(backbone.image_size), backbone.model_type.replace("/", "_")
+    try:
+        stock = _with_kernels(backbone, weights, adapted.initial)
+        return _model([_stock(backbone, adapted)], inputs, stock, adapted.initial, name)[0]
+    except NotStockError as part:
+        log.warning(_NEEDS_FILMFED, part)
     flags = AdaptationSettings.of(adapted.adaptation).recorded()
-    layer = BackboneLayer(
-        **dataclasses.asdict(backbone.architecture),
-        adaptation=flags.pop("adaptation"),
-        adaptation_settings=flags,
-    )
-    layer.assign(backbone.weights() | adapted.initial | adapted.constants)
-    images = _images(backbone)
-    return tf.keras.Model(images, layer(images), name=backbone.model_type.replace("/", "_"))
-
-
-def classifier_model(trained: TrainedModel) -> tf.keras.Model:
-    """Returns a trained model as a Keras model, from images or feature vectors to logits."""
-    classifier, extractor = trained.classifier, trained.classifier.extractor
-    head = HeadLayer(
-        {name: getattr(classifier, name) for name in ("feature_shape", *HEAD_FIELDS)},
-        plain(dataclasses.asdict(classifier.normalization)),
-        list(trained.class_names),
-        statement(trained.guarantee),
-        name="head",
-    )
-    head.assign(trained.weights)
-    if extractor is None:
-        features = tf.keras.Input(classifier.feature_shape, name="features")
-        return tf.keras.Model(features, head(features))
-    images = _images(extractor)
-    layer = _layer_of(extractor, classifier.adapted, trained.weights)
-    return tf.keras.Model(images, head(layer(images)))
-
-
-class _ClassifierLayer(_NamedWeights):
-    def __init__(self, classifier: Classifier, weights: Weights) -> None:
-        super().__init__()
-        self._logits = classifier.logits
-        shapes = {name: value.shape for name, value in classifier.initial_weights().items()}
-        self._add(shapes, shapes)
-        self.assign(weights)
-
-    @tf.autograph.experimental.do_not_convert
-    def call(self, inputs: tf.Tensor, **_: Any) -> tf.Tensor:
-        return self._logits(self.tensors(), inputs)
+    config = dataclasses.asdict(backbone.architecture)
+    config |= {"adaptation": flags.pop("adaptation"), "adaptation_settings": flags}
+    whole = _opaque("BackboneLayer", config, weights, backbone.feature_shape)
+    return _model([whole], inputs, weights, (), name)[0]
 
 
 def trainable_model(
@@ -268,6 +60,174 @@ def trainable_model(
     The model takes float32 images with pixels from 0 to 255, or else features, and gives logits. A
     variable holds its weight's numbers in their order, but may have another shape.
     """
-    inputs = tf.keras.Input(classifier.batch_spec().inputs.shape[1:])
-    layer = _ClassifierLayer(classifier, weights)
-    return tf.keras.Model(inputs, layer(inputs)), dict(zip(layer._names, layer.values, strict=True))
+    extractor, adapted = classifier.extractor, classifier.adapted
+    weights = {name: weights[name] for name in classifier.initial_weights()}
+    inputs = _images(extractor.image_size) if extractor else _features(classifier)
+    stages: list[Stage] = [functools.partial(_head, classifier)]
+    try:
+        values = weights
+        if isinstance(extractor, Backbone):
+            stages.insert(0, _stock(extractor, adapted))
+            values = dict(extractor.frozen) | adapted.constants | weights
+            values = _with_kernels(extractor, values, weights)
+        elif extractor:
+            raise NotStockError("a model that is not written in `Layers`")
+        model, variables = _model(stages, inputs, values, weights)
+    except NotStockError:
+        shape = [classifier.num_classes]
+        whole = _opaque("ClassifierLayer", {"classifier": classifier}, weights, shape)
+        model, variables = _model([whole], inputs, weights)
+    return model, {name: variables[name] for name in weights}
+
+
+def classifier_model(trained: TrainedModel, *, resizes: bool = True) -> tf.keras.Model:
+    """Returns a trained model as a Keras model, from images or feature vectors to logits.
+
+    With `resizes`, it takes images of any size, and resizes them as training did. Its layer "head"
+    has the attributes `class_names`, `multi_label` and `privacy_statement`.
+    """
+    classifier, extractor = trained.classifier, trained.classifier.extractor
+    of_head = dataclasses.replace(classifier, extractor=None).initial_weights()
+    head = {name: trained.weights[name] for name in of_head}
+    inputs, first = _features(classifier), []
+    if extractor:
+        inputs = _images(None if resizes else extractor.image_size)
+        if resizes:
+            first = [functools.partial(_resized, extractor.image_size, trained.lanczos_size)]
+
+    def around(stages: list[Stage], weights: Weights, trainable: Collection[str]) -> Any:
+        stages = [*first, *stages, functools.partial(_head, classifier)]
+        return _model(stages, inputs, weights | head, {*trainable, *head})[0]
+
+    if isinstance(extractor, Backbone):
+        model = _around_backbone(around, extractor, classifier.adapted, trained.weights)
+    elif isinstance(extractor, TracedModel):
+        weights = {name: trained.weights.get(name, x) for name, x in extractor.frozen.items()}
+        config: dict[str, Any] = {"described": json.dumps(extractor.described)}
+        whole = _opaque("TracedLayer", config, weights, extractor.feature_shape)
+        model = around([whole], weights, ())
+    elif extractor:
+        config = {"classifier": classifier, "trained": trained.weights}
+        model = around([_opaque("ExtractorLayer", config, (), extractor.feature_shape)], {}, ())
+    else:
+        model = around([], {}, ())
+    describe(model, trained.class_names, classifier.multi_label, statement(trained.guarantee))
+    return model
+
+
+def describe(
+    model: tf.keras.Model, class_names: Sequence[str], multi_label: bool, privacy_statement: str
+) -> None:
+    """Makes the other arguments attributes of the model's layer "head"."""
+    head = model.get_layer("head")
+    head.class_names, head.multi_label = tuple(class_names), multi_label
+    head.privacy_statement = privacy_statement
+
+
+def _around_backbone(
+    around: Callable[..., Any], backbone: Backbone, adapted: AdaptedWeights, trained: Weights
+) -> tf.keras.Model:
+    """Returns what `around` builds on a trained backbone, with its adapters merged."""
+    weights = backbone.merged(*adapted.split(trained))
+    assert weights is not None  # Other adaptations are stored as traced models.
+    trainable = {name for name in adapted.initial if not adapted.is_added(name)}
+    for name, site in backbone.sites.items():
+        if site.to_kernel and f"{name}.weight" in trainable:
+            trainable ^= {f"{name}.weight", f"{name}.kernel"}
+    try:
+        return around([_stock(backbone)], _with_kernels(backbone, weights), trainable)
+    except NotStockError as part:
+        log.warning(_NEEDS_FILMFED, part)
+    config = dataclasses.asdict(backbone.architecture) | {
+        "adaptation": "head" if adapted.adaptation.adds_weights else adapted.adaptation.name,
+        "merged": [name for name in backbone.sites if f"{name}.kernel" in weights],
+    }
+    return around([_opaque("BackboneLayer", config, weights, backbone.feature_shape)], weights, ())
+
+
+def _model(
+    stages: Sequence[Stage],
+    inputs: dict[str, Any],
+    weights: Weights,
+    trained: Collection[str] = (),
+    name: str | None = None,
+) -> tuple[tf.keras.Model, dict[str, Any]]:
+    """Returns the model that runs the stages in turn, and its variables by name."""
+    with tf.Graph().as_default():
+        tracer = Tracer(inputs, weights, trained)
+        x = tracer.input
+        for stage in stages:
+            x = stage(tracer, x)
+        steps = tracer.steps_to(x)
+    model = built(steps, name)
+    return model, assigned(model, steps, tracer.values)
+
+
+def _images(side: int | None) -> dict[str, Any]:
+    return {"shape": [side, side, 3], "name": "images"}
+
+
+def _features(classifier: Classifier) -> dict[str, Any]:
+    return {"shape": list(classifier.feature_shape), "name": "features"}
+
+
+def _with_kernels(backbone: Backbone, weights: Weights, trained: Collection[str] = ()) -> Weights:
+    """Adds each kernel that is computed from a weight outside `trained`, for a `Conv2D` to hold."""
+    return weights | {
+        f"{name}.kernel": site.kernel(weights)
+        for name, site in backbone.sites.items()
+        if site.to_kernel and f"{name}.weight" in weights and f"{name}.weight" not in trained
+    }
+
+
+def _stock(backbone: Backbone, adapted: AdaptedWeights | None = None) -> Stage:
+    def features(tracer: Tracer, images: tf.Tensor) -> tf.Tensor:
+        if adapted:
+            tracer.adapt(adapted)
+        return backbone.architecture(tracer, images / 255)
+
+    return features
+
+
+def _opaque(
+    kind: str, config: dict[str, Any], weights: Collection[str], shape: Sequence[int]
+) -> Stage:
+    """Returns a stage that is one of filmfed's own layers. `shape` is that of an example's output."""
+    config = config | {"name": "network"}
+    return lambda tracer, x: tracer.stand_in(
+        Step(kind, [x], config, sorted(weights)), [None, *shape]
+    )
+
+
+def _head(classifier: Classifier, tracer: Tracer, x: tf.Tensor) -> tf.Tensor:
+    if not classifier.has_head:
+        unchanged = Step("Activation", [x], {"activation": "linear", "name": "head"})
+        return tracer.stand_in(unchanged, x.shape)
+    x = classifier.normalization(x)
+    x = small_cnn(tracer, x) if classifier.cnn else tf.reshape(x, [-1, math.prod(x.shape[1:])])
+    if classifier.hidden_units:
+        x = tf.tanh(tracer.dense(x, "hidden", classifier.hidden_units))
+    return tracer.dense(x, "head", classifier.num_classes)
+
+
+def _resized(size: int, lanczos_size: int | None, tracer: Tracer, images: tf.Tensor) -> tf.Tensor:
+    """Resizes as Pillow does. Images of `size` by `size` count as prepared, and stay as they are."""
+
+    def resizing(x: tf.Tensor, height: int, width: int, method: str) -> tf.Tensor:
+        config = {"height": height, "width": width, "interpolation": method, "antialias": True}
+        return tracer.stand_in(Step("Resizing", [x], config), [None, height, width, x.shape[-1]])
+
+    x, filters = images, [("lanczos3", lanczos_size)] if lanczos_size else []
+    for method, side in filters if lanczos_size == size else [*filters, ("bilinear", size)]:
+        # Pillow rounds to 8 bits after resizing the rows, and again after the columns. So each pass
+        # has the other axis in the place of the channels, which `Resizing` leaves alone.
+        for order in ([0, 2, 3, 1], [0, 3, 2, 1]):
+            x = resizing(tf.transpose(x, order), side, 3, method)
+            x = tf.floor(tf.clip_by_value(x + 0.5, 0, 255))
+        x = tf.transpose(x, [0, 1, 3, 2])
+    ones = tf.raw_ops.OnesLike(x=images)
+    height = tf.reduce_sum(ones[:, :, :1, :1], 1, keepdims=True)
+    width = tf.reduce_sum(ones[:, :1, :, :1], 2, keepdims=True)
+    is_other_size = tf.minimum(tf.abs(height - size) + tf.abs(width - size), 1)
+    prepared = resizing(images, size, size, "nearest")
+    return prepared + is_other_size * (x - prepared)
