@@ -1,4 +1,7 @@
-"""The speed and memory of DP-Adam beside Opacus, and of `attack`. One workload a process."""
+"""The speed and memory of DP-Adam beside Opacus or TF Privacy, and of `attack`.
+
+Run one workload a process.
+"""
 
 import argparse
 import dataclasses
@@ -27,7 +30,9 @@ WORKLOADS: dict[str, dict[str, Any]] = {
 _EPOCHS_ON_FEATURES = 100
 
 
-def ours(data_path: str, workload: dict[str, Any], steps: int, folder: str) -> dict[str, float]:
+def ours(
+    data_path: str, workload: dict[str, Any], steps: int, folder: str, engine: str = "batched"
+) -> dict[str, float]:
     """Returns filmfed's speed and memory, without the first step or the filling of the cache."""
     config = centralized.TrainConfig(
         **workload,
@@ -39,7 +44,8 @@ def ours(data_path: str, workload: dict[str, Any], steps: int, folder: str) -> d
         noise_multiplier=1.0,
         accountant="rdp",
         noise_seed=0,
-        output_dir=folder,
+        engine=engine,
+        output_dir=Path(folder) / engine,
     )
     dataset = load_dataset(config)
     # Scoring is not timed, and would take most of the run.
@@ -78,6 +84,7 @@ def main() -> None:
     parser.add_argument("workload", choices=[*WORKLOADS, "shadow-models"])
     parser.add_argument("data_path", help="CIFAR-100, as .npz")
     parser.add_argument("--peer_python", help="A Python that has Opacus")
+    parser.add_argument("--tf_privacy", action="store_true", help="Time that engine too")
     parser.add_argument("--steps", type=int, default=8)
     options = parser.parse_args()
     found: dict[str, Any] = {"workload": options.workload}
@@ -88,9 +95,12 @@ def main() -> None:
             job = options.data_path, WORKLOADS[options.workload], options.steps
             peer = opacus(options.peer_python, *job) if options.peer_python else None
             found |= {"filmfed": ours(*job, folder), "opacus": peer}
+            rate = found["filmfed"]["examples_per_second"]
             if peer:
-                rate = found["filmfed"]["examples_per_second"]
                 found["ratio"] = rate / peer["examples_per_second"]
+            if options.tf_privacy:  # It comes last, since the peak of memory is the process's.
+                plain = ours(*job, folder, "tf_privacy")["examples_per_second"]
+                found["tf_privacy"] = {"examples_per_second": plain, "ratio": rate / plain}
     print(json.dumps(found))
 
 

@@ -1,6 +1,6 @@
 """The DP-SGD step, for one model or for many side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,9 @@ from filmfed.privacy.samplers import Sampler
 from filmfed.privacy.secret import Secret
 from filmfed.training.means import Mean
 
+Slots = dict[str, Tensors]
+Updated = tuple[Tensors, Slots, Tensors, Tensors]  # The weights, slots, noise and mean gradient.
+
 
 class State(NamedTuple):
     """The state after `step` steps. Weights and the optimizer's slots are [models, ...].
@@ -24,7 +27,7 @@ class State(NamedTuple):
     """
 
     weights: Tensors
-    slots: dict[str, Tensors]
+    slots: Slots
     step: int
     noise: Tensors
 
@@ -47,6 +50,7 @@ class DpSgd:
       mean: Adds any noise, and divides by the expected batch size.
       rule: Updates the weights with that mean.
       secret: The source of the sampling.
+      update: Another engine's way to apply `mean` and `rule`, in place of `_noise_and_update`.
     """
 
     def __init__(
@@ -56,10 +60,12 @@ class DpSgd:
         mean: Mean,
         rule: UpdateRule,
         secret: Secret,
+        update: Callable[..., Updated] | None = None,
     ) -> None:
         self._sampler, self._sums, self._mean, self._rule = sampler, sums, mean, rule
         self._secret = secret
-        self._update = FlatFunction(None, self._noise_and_update)  # XLA cannot call for noise.
+        # XLA cannot call for noise.
+        self._update = FlatFunction(None, update or self._noise_and_update)
 
     def step(
         self, state: State, members: Sequence[np.ndarray], stream: int = 0
@@ -88,13 +94,8 @@ class DpSgd:
         return own[sampler.sample(rng, step)] if len(own) else own
 
     def _noise_and_update(
-        self,
-        weights: Tensors,
-        slots: dict[str, Tensors],
-        noise: Tensors,
-        totals: Tensors,
-        counters: tf.Tensor,
-    ) -> tuple[Tensors, dict[str, Tensors], Tensors, Tensors]:
+        self, weights: Tensors, slots: Slots, noise: Tensors, totals: Tensors, counters: tf.Tensor
+    ) -> Updated:
         gradient, noise = self._mean.released(totals, counters[0], noise)
         step, weights, slots = tf.cast(counters[1], tf.float32), dict(weights), dict(slots)
         for name, value in gradient.items():

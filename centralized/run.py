@@ -44,6 +44,10 @@ _LEARNERS: dict[type, Callable[[Job], Learner]] = {
 def learner_of(job: Job) -> Learner:
     """Returns the learner of the job's method."""
     method = job.spec.method
+    if job.task.execution.engine == "tf_privacy":
+        from filmfed.centralized.tf_privacy_engine import check_job  # It loads tf-keras.
+
+        check_job(job)
     if job.spec.audit:
         return AuditedDescent(job)
     if isinstance(method, DescentSpec) and method.feedback:

@@ -13,6 +13,8 @@ from tests.fl import small
 PROGRAM = """
 import filmfed.fl.tff_bridge.runtime, filmfed.models.backbones.hub
 import filmfed.centralized.keras_loop.optimizer
+from filmfed.centralized import tf_privacy
+tf_privacy.DPKerasAdamOptimizer(l2_norm_clip=1.0, noise_multiplier=1.0)
 import os, tensorflow as tf
 print(tf.keras.Model.__module__.partition(".")[0], os.environ.get("TF_USE_LEGACY_KERAS"))
 """

@@ -1,6 +1,7 @@
 """Training by gradients: DP-Adam and DP-SGD, or their plain forms."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -63,6 +64,8 @@ class Descent(Learner):
 
     def sums(self, inputs: Inputs, many_models: bool) -> Summing:
         """Returns what sums gradients over batches of `inputs`, for one model or for many."""
+        if self._tf_privacy:
+            return functools.partial(self._tf_privacy.sums, inputs)
         return BatchSums(
             self.classifier,
             inputs,
@@ -78,7 +81,16 @@ class Descent(Learner):
     def optimizer(self, inputs: Inputs, *, many_models: bool = False) -> DpSgd:
         """Returns the DP-SGD step with this method's settings, over any inputs."""
         sums = self.sums(inputs, many_models)
-        return DpSgd(self.sampler, sums, self.mean, self.rule(), self.job.secret)
+        update = self._tf_privacy.update if self._tf_privacy else None
+        return DpSgd(self.sampler, sums, self.mean, self.rule(), self.job.secret, update)
+
+    @functools.cached_property
+    def _tf_privacy(self) -> Any:
+        if self.job.task.execution.engine != "tf_privacy":
+            return None
+        from filmfed.centralized.tf_privacy_engine import TfPrivacyEngine  # It loads tf-keras.
+
+        return TfPrivacyEngine(self.job, self.classifier, self.mean, self.rule())
 
     @functools.cached_property
     def _optimizer(self) -> DpSgd:

@@ -13,8 +13,9 @@ import types
 import warnings
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
-from filmfed.backend import tf  # noqa: F401 (It must load quietly before they import it.)
+from filmfed.backend import tf  # It must load quietly before they import it.
 
 _TFF = "tensorflow_federated.python"
 _ENCODERS = "tensorflow_model_optimization"
@@ -79,7 +80,7 @@ def _stand_ins(requirements: dict[str, str]) -> dict[str, types.ModuleType]:
 
 
 def import_tf_privacy() -> Any:
-    """Returns TF Privacy with its queries. The rest of it needs `tf.estimator`, which is gone."""
+    """Returns TF Privacy with its queries. Its own `__init__` needs `tf.estimator`, now gone."""
     vars(sys)["skip_tf_privacy_import"] = True  # TF Privacy's own switch.
     unused = {"tensorflow_probability": "tensorflow-probability", "distutils": "setuptools"}
     with _standing_in(_stand_ins(unused)):
@@ -90,6 +91,21 @@ def import_tf_privacy() -> Any:
             queries = {title: each for title, each in classes if title.endswith("Query")}
             vars(package).update(queries, **{name: module})  # TFF looks for them there.
     return package
+
+
+def add_keras_optimizers(tf_privacy: Any) -> None:
+    """Gives the package of TF Privacy its Keras optimizers, under their usual names.
+
+    They extend classes that only Keras 2 has, so `tf.keras` is tf-keras while they are defined.
+    """
+    import tf_keras  # It is slow to import, and nothing else needs it.
+
+    with mock.patch.object(tf, "keras", tf_keras):
+        for name in ("dp_optimizer_keras", "dp_optimizer_keras_vectorized"):
+            module = importlib.import_module(f"tensorflow_privacy.privacy.optimizers.{name}")
+            for title, each in vars(module).items():
+                if title.endswith(("Optimizer", "_optimizer_class")):
+                    setattr(tf_privacy, title, each)
 
 
 def import_tff() -> Any:

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from filmfed.backend import tf
+from filmfed.centralized import tf_privacy
 from filmfed.models.gradients import Gradients
 from filmfed.privacy.secret import Secret
 from filmfed.training.means import PrivateMean
 from tests.centralized.small import TINY_MODEL, blobs, descent_of, flat, pictures
-from tests.keras_2 import tf_privacys_adam
 
 
 def test_a_full_batch_without_noise_equals_tf_privacys_adam():
@@ -15,7 +15,9 @@ def test_a_full_batch_without_noise_equals_tf_privacys_adam():
     ours = descent_of(data, noise_multiplier=0, l2_norm_clip=6, learning_rate=0.1).fit().weights
 
     kernel, bias = tf.Variable(tf.zeros([8, 3])), tf.Variable(tf.zeros([3]))
-    stock = tf_privacys_adam(l2_norm_clip=6.0, noise_multiplier=0.0, learning_rate=0.1)
+    stock = tf_privacy.DPKerasAdamOptimizer(
+        l2_norm_clip=6.0, noise_multiplier=0.0, learning_rate=0.1
+    )
     for _ in range(3):
         with tf.GradientTape() as tape:
             loss = tf.nn.sparse_softmax_cross_entropy_with_logits(y, tf.matmul(x, kernel) + bias)

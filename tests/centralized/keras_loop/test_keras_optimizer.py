@@ -3,9 +3,8 @@ import pytest
 
 from filmfed import InputError
 from filmfed.backend import tf
-from filmfed.centralized import DPOptimizer
+from filmfed.centralized import DPOptimizer, tf_privacy
 from filmfed.models.own.keras_variables import tf_variable
-from tests.keras_2 import tf_privacys_adam
 
 layers = tf.keras.layers
 X = np.random.default_rng(0).standard_normal((10, 4, 4, 1), np.float32)
@@ -47,7 +46,9 @@ def test_a_full_batch_without_noise_equals_tf_privacys_adam():
         noise_multiplier=0,
         physical_batch_size=5,
     )
-    stock = tf_privacys_adam(l2_norm_clip=1.0, noise_multiplier=0.0, learning_rate=0.1)
+    stock = tf_privacy.DPKerasAdamOptimizer(
+        l2_norm_clip=1.0, noise_multiplier=0.0, learning_rate=0.1
+    )
     for _ in range(2):
         optimizer.minimize(our_loss, ours, (X, Y))
         stock.minimize(lambda: their_loss(X, Y), [tf_variable(each) for each in theirs])

@@ -13,7 +13,7 @@ import dp_accounting
 import numpy as np
 
 from filmfed.backend import tf
-from filmfed.bundled import import_tf_privacy
+from filmfed.bundled import add_keras_optimizers, import_tf_privacy
 from filmfed.errors import InputError
 from filmfed.privacy.mechanisms.gaussian import Gaussian, gaussian
 from filmfed.privacy.mechanisms.mechanism import Mechanism, Release
@@ -26,6 +26,12 @@ tf_privacy = import_tf_privacy()
 SMALLEST_CLIP = 1e-12
 
 _callbacks: list[Callable[..., Any]] = []  # TensorFlow holds them weakly.
+
+
+def tf_privacy_with_optimizers() -> Any:
+    """Returns the package of TF Privacy with its Keras optimizers too, which load tf-keras."""
+    add_keras_optimizers(tf_privacy)
+    return tf_privacy
 
 
 def _callback(function: Callable[..., Any]) -> Callable[..., list[tf.Tensor]]:
