@@ -55,7 +55,7 @@ def read_keras_file(path: Path) -> tf.keras.Model:
 
 
 def documents_of(path: Path) -> dict[str, Any]:
-    """Returns a `.keras` export's "class_names", "multi_label", "privacy_statement" and the like."""
+    """Returns an export's metadata, with "class_names", "multi_label" and "privacy_statement"."""
     with _opened(path, "a .keras file that `export` wrote") as archive:
         if _STEPS in archive.namelist():
             statement = archive.read("privacy.txt").decode().removesuffix("\n")
@@ -95,7 +95,7 @@ def _steps_of(archive: zipfile.ZipFile, described: dict[str, Any]) -> list[Step]
 
 
 def _load_weights(model: tf.keras.Model, described: list[Any], weights: h5py.File) -> None:
-    """Every Keras files a layer's weights by its class, and by how many of that class came before."""
+    """Every Keras files a layer's weights by its class and its place among that class."""
     stored = weights["layers" if "layers" in weights else "_layer_checkpoint_dependencies"]
     counts: collections.Counter[str] = collections.Counter()
     groups = {}

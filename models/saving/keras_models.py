@@ -192,7 +192,7 @@ def _stock(backbone: Backbone, adapted: AdaptedWeights | None = None) -> Stage:
 def _opaque(
     kind: str, config: dict[str, Any], weights: Collection[str], shape: Sequence[int]
 ) -> Stage:
-    """Returns a stage that is one of filmfed's own layers. `shape` is that of an example's output."""
+    """Returns a stage that is one of filmfed's own layers. `shape` is that of one output."""
     config = config | {"name": "network"}
     return lambda tracer, x: tracer.stand_in(
         Step(kind, [x], config, sorted(weights)), [None, *shape]
@@ -211,7 +211,7 @@ def _head(classifier: Classifier, tracer: Tracer, x: tf.Tensor) -> tf.Tensor:
 
 
 def _resized(size: int, lanczos_size: int | None, tracer: Tracer, images: tf.Tensor) -> tf.Tensor:
-    """Resizes as Pillow does. Images of `size` by `size` count as prepared, and stay as they are."""
+    """Resizes as Pillow does. Images of `size` by `size` count as prepared, and are unchanged."""
 
     def resizing(x: tf.Tensor, height: int, width: int, method: str) -> tf.Tensor:
         config = {"height": height, "width": width, "interpolation": method, "antialias": True}

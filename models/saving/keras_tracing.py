@@ -93,7 +93,7 @@ class Tracer(Layers):
     def _layer(
         self, kind: str, name: str, parts: Sequence[str], x: tf.Tensor, y: tf.Tensor, **config: Any
     ) -> tf.Tensor:
-        """Returns a stand-in for `y` as a stock layer's output, or `y` if there is no such layer."""
+        """Returns a stand-in for `y` as a stock layer's output, or `y` if none fits."""
         weights = [f"{name}.{part}" for part in parts]
         is_trained = {each in self._trained for each in weights if ".running_" not in each}
         if len(is_trained) > 1:
@@ -212,7 +212,7 @@ class Tracer(Layers):
 
 
 def _operand(x: tf.Tensor) -> Any:
-    """Returns a constant scalar, shape or axis as Python's numbers, and any other tensor as it is."""
+    """Returns a constant scalar, shape or axis as Python numbers, and other tensors as is."""
     value = tf.get_static_value(x)
     return x if value is None or (x.dtype.is_floating and x.shape.rank) else value.tolist()
 
