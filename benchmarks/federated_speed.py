@@ -1,4 +1,4 @@
-"""filmfed, pfl and stock TFF in turn on each workload, with ratios of rounds a second."""
+"""filmfed's two engines, pfl and stock TFF in turn on each workload, with ratios of speed."""
 
 import argparse
 import json
@@ -37,6 +37,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=["small", "large", "head", "all"])
     parser.add_argument("--peer_python", help="A Python with pfl. Without it, pfl is left out.")
     parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--tff_rounds", type=int, default=3, help="0 leaves --engine=tff out.")
     parser.add_argument("--stock_rounds", type=int, default=2, help="0 leaves stock TFF out.")
     parser.add_argument("--set", action="append", default=[], help="NAME=VALUE, for filmfed.")
     options = parser.parse_args()
@@ -48,13 +49,14 @@ def main() -> None:
         if workload.image_size == 64 and (cost := _GFLOP_PER_IMAGE.get(workload.adaptation)):
             found["share_of_limit"] = cost * workload.images_per_round / ours["seconds"] / rate
         peers = [
-            ("pfl", options.peer_python, options.rounds),
-            ("stock_tff", sys.executable, options.stock_rounds),
+            ("tff_engine", sys.executable, "filmfed_round", options.tff_rounds, ["engine=tff"]),
+            ("pfl", options.peer_python, "peers.pfl_peer", options.rounds, []),
+            ("stock_tff", sys.executable, "peers.stock_tff_peer", options.stock_rounds, []),
         ]
-        for peer, python, rounds in peers:
+        for peer, python, module, rounds, settings in peers:
             if python and rounds:
                 theirs = contend(
-                    python, f"peers.{peer}_peer", name, options.data, rounds, *options.set
+                    python, module, name, options.data, rounds, *options.set, *settings
                 )
                 found[peer] = theirs | {"ratio": theirs["seconds"] / ours["seconds"]}
         print(json.dumps(found), flush=True)

@@ -7,7 +7,7 @@ from .parts import Progress
 from .planning.cost import CostConfig, communication_cost, cost_table
 from .planning.dry_run import dry_run
 from .sweeping import sweep
-from .tff_bridge.runtime import tff
+from .tff_bridge.context import tff
 from .training import audit, train
 
 __all__ = [

@@ -23,6 +23,15 @@ from filmfed.privacy.secret import Secret
 from filmfed.training.loop import Row
 
 
+def draw_cohort(
+    sampler: Sampler, dropout: float, secret: Secret, index: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the indices of the clients that round `index` samples, and of those that answer."""
+    rng = secret.generator("cohort", index)
+    sampled = sampler.sample(rng, index)
+    return sampled, sampled[rng.random(len(sampled)) >= dropout]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Round:
     """The server's half of a round. `dropout` is the chance that a sampled client fails."""
@@ -36,9 +45,7 @@ class Round:
 
     def step(self, index: int) -> Row:
         """Runs the round after `index` finished ones, and returns its row of metrics."""
-        rng = self.secret.generator("cohort", index)
-        sampled = self.sampler.sample(rng, index)
-        cohort = sampled[rng.random(len(sampled)) >= self.dropout]
+        sampled, cohort = draw_cohort(self.sampler, self.dropout, self.secret, index)
         broadcast = self.server.broadcast(index)
         if self.server.abandons(len(cohort)):
             return self.server.metrics(broadcast, len(sampled), len(cohort), None)

@@ -20,6 +20,7 @@ from filmfed.fl.parts import Progress
 from filmfed.fl.round import ClientSide, Round
 from filmfed.fl.server import Server
 from filmfed.fl.simulation import Simulation, check_client_states, cohort_trainer, server_of
+from filmfed.fl.tff_round import TffRound, check_tff_engine
 from filmfed.fl.traffic import recorded_communication
 from filmfed.models.classifier import Classifier, Model
 from filmfed.models.purity import blamed_on
@@ -76,6 +77,8 @@ class FederatedTraining(Searchable):
     def check_parts(self, plan: Plan | None) -> None:
         """Refuses, before anything is trained, the parts that would fail or void this plan."""
         simulation = self._simulation
+        if self.task.execution.engine == "tff":
+            check_tff_engine(simulation, plan)
         if self._spec.closed_form:
             check_fits(simulation)
         if self.steps:
@@ -141,7 +144,7 @@ class FederatedTraining(Searchable):
 
         states, starts_anew = _client_states(run, simulation)
         with self._rounds(simulation, server, self._planned[0], secret, states) as rounds:
-            resumable = _Resumable(rounds, self._canaries, starts_anew)
+            resumable = _Resumable(rounds, states, self._canaries, starts_anew)
             should_stop = self._ask_callback if simulation.parts.callback else None
             rows = run_steps(run, resumable, self.steps, "round", annotate, _status, should_stop)
         self._stopped_after = len(rows) if has_stopped(rows) else None
@@ -167,7 +170,10 @@ class FederatedTraining(Searchable):
         sampler: Sampler,
         secret: Secret,
         states: ClientStates,
-    ) -> Iterator[Round]:
+    ) -> Iterator[Round | TffRound]:
+        if self.task.execution.engine == "tff":
+            yield TffRound(simulation, server, sampler, secret)
+            return
         aggregator = simulation.parts.aggregator_function
         kind = ReportingClientSide if aggregator else ClientSide
         client_side = kind(simulation.training, server.encoding, server.aggregation.summation)
@@ -299,7 +305,8 @@ def _client_states(run: RunFolder, simulation: Simulation) -> tuple[ClientStates
 class _Resumable:
     """The `Trainer` of the shared loop. With `forgets_shared`, the rule's slots start from zero."""
 
-    rounds: Round
+    rounds: Round | TffRound
+    client_states: ClientStates
     canaries: Canaries | None
     forgets_shared: bool
 
@@ -307,7 +314,7 @@ class _Resumable:
         return self.rounds.step(index)
 
     def state(self) -> tuple[Arrays, Arrays]:
-        self.rounds.client_states.commit()
+        self.client_states.commit()
         arrays, secrets = self.rounds.server.state()
         return arrays | (self.canaries.state() if self.canaries else {}), secrets
 

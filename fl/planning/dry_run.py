@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from filmfed.console import log
 from filmfed.fl.parts import Parts
 from filmfed.fl.training import load_simulation
 from filmfed.imagesets.dataset import Dataset
@@ -33,6 +34,8 @@ def dry_run(config: FederatedConfig, dataset: Dataset | None = None) -> "Forecas
 
         training = FederatedTraining(simulation, data, run.resolved)
         training.check()
+        if request.execution.engine == "tff":
+            log.warning("The time and memory are those of --engine=batched. TFF's are larger.")
         planned, _ = planned_guarantee(run, request, training)
         next_one = next_config(run, request, training)
         return Forecast(

@@ -9,7 +9,8 @@ import numpy as np
 from filmfed.backend import tf
 from filmfed.devices.placement import HOST
 from filmfed.fl.engine.partial_sums import PartialSum, Summation, WeightedSum
-from filmfed.fl.tff_bridge.runtime import initial_state, leaves, map_reduce_graphs, tff
+from filmfed.fl.tff_bridge.runtime import initial_state, map_reduce_graphs, tff
+from filmfed.fl.tff_bridge.values import leaves
 from filmfed.layout import Layout
 from filmfed.models.gradients import Tensors
 from filmfed.runs.checkpoints import Arrays
@@ -20,11 +21,15 @@ class Aggregation(abc.ABC):
 
     Attributes:
       summation: The clients' half, which workers get.
+      factory: The TFF aggregation factory that computes the same, one client at a time.
       holds_noise: Whether the state would reveal noise, and so must stay secret.
+      paths: For each name in `state` that is not its path in TFF's state, that path.
     """
 
     summation: Summation
+    factory: Any
     holds_noise = False
+    paths: Mapping[str, str] = {}
 
     @abc.abstractmethod
     def release(self, total: PartialSum) -> Tensors:
@@ -52,6 +57,7 @@ class WeightedMean(Aggregation):
 
     def __init__(self, message: Layout) -> None:
         self.summation = WeightedSum(message)
+        self.factory = tff.aggregators.MeanFactory(no_nan_division=True)
 
     def release(self, total: PartialSum) -> Tensors:
         """Returns the weighted mean, or zeros for an empty cohort."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.devices.placement import HOST
-from filmfed.fl.tff_bridge.runtime import graph_of, leaves, tff
+from filmfed.fl.tff_bridge.runtime import graph_of, tff
+from filmfed.fl.tff_bridge.values import leaves
 from filmfed.models.gradients import Tensors
 from filmfed.models.weights import Weights
 from filmfed.runs.checkpoints import Arrays
@@ -31,16 +32,22 @@ def ordered_specs(tensors: Mapping[str, Any]) -> "collections.OrderedDict[str, t
     return collections.OrderedDict((n, tf.TensorSpec(tensors[n].shape)) for n in sorted(tensors))
 
 
-def descend(optimizer: Any, state: Any, weights: Any, mean_update: Any) -> tuple[Any, Any]:
-    """Returns the next state and weights. The negative mean update stands for a gradient."""
-    return optimizer.next(state, weights, tf.nest.map_structure(tf.negative, mean_update))
+def descend(
+    optimizer: Any, state: Any, before: Any, mean_update: Any, decay: float, round_index: tf.Tensor
+) -> tuple[Any, Any]:
+    """Returns the next state and weights. The negative mean update stands for a gradient.
+
+    The step is scaled by `decay` to the power `round_index`, the number of rounds before this one.
+    """
+    state, after = optimizer.next(state, before, tf.nest.map_structure(tf.negative, mean_update))
+    if decay == 1:
+        return state, after
+    share = tf.pow(decay, round_index)
+    return state, tf.nest.map_structure(lambda a, b: a + share * (b - a), before, after)
 
 
 class ServerOptimizer:
-    """Holds the weights, and steps them with a TFF optimizer.
-
-    The step of the round after `n` others is scaled by `decay` to the power `n`.
-    """
+    """Holds the weights, and steps them with a TFF optimizer, as `descend` does."""
 
     def __init__(self, optimizer: Any, weights: Weights, decay: float = 1.0) -> None:
         specs = ordered_specs(weights)
@@ -50,12 +57,9 @@ class ServerOptimizer:
 
         @tff.tensorflow.computation(state_type, weights_type, weights_type, np.float32)
         def step(state: Any, before: Any, mean_update: Any, round_index: Any) -> tuple[Any, Any]:
-            state, after = descend(optimizer, state, before, mean_update)
-            if decay == 1:
-                return state, after
-            share = tf.pow(decay, round_index)
-            return state, tf.nest.map_structure(lambda a, b: a + share * (b - a), before, after)
+            return descend(optimizer, state, before, mean_update, decay, round_index)
 
+        self.optimizer = optimizer
         self._step = graph_of(step)
         self.size = sum(value.size for value in weights.values())
         with tf.device(HOST):

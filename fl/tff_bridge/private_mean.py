@@ -10,7 +10,8 @@ from filmfed.backend import tf
 from filmfed.devices.placement import HOST
 from filmfed.fl.engine.partial_sums import ClippedSum, PartialSum, TransformedSum
 from filmfed.fl.tff_bridge.aggregation import Aggregation, StreamedProcess
-from filmfed.fl.tff_bridge.runtime import as_python, tff
+from filmfed.fl.tff_bridge.runtime import tff
+from filmfed.fl.tff_bridge.values import as_python
 from filmfed.layout import Layout
 from filmfed.models.gradients import Tensors
 from filmfed.privacy.mechanisms.queries import (
@@ -61,14 +62,14 @@ class PrivateMean(Aggregation):
         self.summation = ClippedSum(message)
         if plan.mechanism.changes_messages:
             self.summation = TransformedSum(message, plan.mechanism, plan.noise_multiplier)
-        factory = private_mean_factory(spec, plan, message.size, secret)
-        self._process = process = StreamedProcess(factory, tf.TensorSpec([message.size]))
+        self.factory = private_mean_factory(spec, plan, message.size, secret)
+        self._process = process = StreamedProcess(self.factory, tf.TensorSpec([message.size]))
         paths: QueryState = as_python(process.state, process.state_type).query_state.numerator_state
         self.holds_noise = bool(paths.noise)
         self._clip = paths.clip
         named = {"clip": paths.clip, "draws": paths.draws, **dict(paths.noise)}
         # These names are our own, so that composing the query in another way does not change them.
-        self._stored = {f"mechanism/{name}": path for name, path in named.items()}
+        self.paths = {f"mechanism/{name}": path for name, path in named.items()}
 
     def broadcast(self) -> list[tf.Tensor]:
         """Returns the coming round's clip."""
@@ -88,10 +89,10 @@ class PrivateMean(Aggregation):
 
     def state(self) -> Arrays:
         """Returns the clip, the count of releases, and the mechanism's own state."""
-        return {name: self._process.state[path].numpy() for name, path in self._stored.items()}
+        return {name: self._process.state[path].numpy() for name, path in self.paths.items()}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Loads those of the arrays of `state` that are present."""
-        for name, path in self._stored.items():
+        for name, path in self.paths.items():
             if name in arrays:
                 self._process.state[path] = tf.constant(arrays[name])

@@ -58,6 +58,7 @@ class UsersAggregation(Aggregation):
     """The server's half of a user's own TFF aggregation factory."""
 
     def __init__(self, factory: Any, message: Layout) -> None:
+        self.factory = factory
         self._names = sorted(message.specs)
         self._process = StreamedProcess(factory, ordered_specs(message.specs))
         self.summation = MapReduceSum(self._process.graphs)
