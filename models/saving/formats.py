@@ -59,7 +59,7 @@ def write_saved_model(trained: TrainedModel, folder: Path) -> None:
     It can be called, served, or wrapped in `hub.KerasLayer`. Images may be float32 or uint8, for
     which the signatures are `serving_default` and `serving_uint8`.
     """
-    model, extractor = classifier_model(trained), trained.classifier.extractor
+    model, extractor = classifier_model(trained, resizes=False), trained.classifier.extractor
     network = tf.function(lambda inputs: model(inputs), autograph=False)  # It is stored once.
 
     @tf.function(autograph=False)

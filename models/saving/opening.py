@@ -100,9 +100,7 @@ def _saved_model(folder: Path) -> _Contents:
 
 
 def _keras(path: Path) -> _Contents:
-    with zipfile.ZipFile(path) as archive:
-        is_documented = "model.json" in archive.namelist()
-        facts = _documented(archive.read) if is_documented else keras_files.documents_of(path)
+    facts = keras_files.documents_of(path)
     model = keras_files.read_keras_file(path)
     return model, model.inputs[0].shape[1:], facts
 
