@@ -93,9 +93,14 @@ def agreement(options: argparse.Namespace) -> None:
 
 def quantized(options: argparse.Namespace) -> None:
     """Prints the size and the test accuracy of a ResNet-18, with float and with 8-bit weights."""
-    run = options.work_dir / "quantized"
+    run = options.work_dir / f"quantized-{options.image_size}"
     config = centralized.TrainConfig(
-        data_path=options.data_path, output_dir=run, adaptation="head", epsilon=8, noise_seed=0
+        data_path=options.data_path,
+        output_dir=run,
+        image_size=options.image_size,
+        adaptation="head",
+        epsilon=8,
+        noise_seed=0,
     )
     print(json.dumps({"run_accuracy": centralized.train(config)["test"]["accuracy"]}), flush=True)
     labels = np.load(options.data_path)["y_test"]
@@ -121,6 +126,7 @@ def main() -> None:
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
     parser.add_argument("--lanczos", action="store_true", help="Train with --lanczos_size.")
     parser.add_argument("--data_path", default="../shared/data/cifar10.npz", help="For quantized.")
+    parser.add_argument("--image_size", type=int, default=112, help="For quantized.")
     options = parser.parse_args()
     {"agreement": agreement, "quantized": quantized}[options.part](options)
 
