@@ -33,24 +33,21 @@ tf_privacy = tf_privacy_with_optimizers()
 
 def check_job(job: Job) -> None:
     """Refuses a job that this engine cannot run."""
-    method, classifier = job.spec.method, job.classifier
-    try:
-        if not isinstance(method, DescentSpec) or method.feedback:
-            raise InputError("TF Privacy has optimizers only for --method=dp_sgd.")
-        if job.spec.model.mixed_precision and classifier.extractor:
-            raise InputError("Its Keras model is in float32, and has no --mixed_precision.")
-        trainable_model(classifier, classifier.initial_weights())
-    except InputError as reason:
+    method = job.spec.method
+    if not isinstance(method, DescentSpec) or method.feedback:
+        raise InputError("--engine=tf_privacy runs only --method=dp_sgd. Use --engine=batched.")
+    if job.spec.model.mixed_precision and job.classifier.extractor:
         raise InputError(
-            f"--engine=tf_privacy cannot train this. {reason} Use --engine=batched."
-        ) from None
+            "--engine=tf_privacy runs the backbone in float32. Use --engine=batched, or leave out "
+            "--mixed_precision."
+        )
 
 
 class _MeanQuery(tf_privacy.SumAggregationDPQuery):  # type: ignore[name-defined]
     """A `Mean` as an optimizer's query, for a batch that takes several calls of the optimizer.
 
     While its state is empty it only clips, since noise must be added once. When its state holds the
-    arguments of `Mean.released`, it releases the mean, and leaves that method's result as its state.
+    arguments of `Mean.released`, it releases the mean, and that method's result is its next state.
     """
 
     def __init__(self, mean: Mean, names: Sequence[str]) -> None:
