@@ -59,34 +59,33 @@ def test_dp_fedadam_with_adaptive_clipping_equals_the_batched_engine(
     assert gap(tmp_path / "tff", tmp_path / "batched", start) < BOUND
 
 
-def test_a_run_without_privacy_and_with_every_option_of_local_sgd_equals_it_too(tmp_path):
-    settings = {
-        "algorithm": "fedavgm",
-        "client_momentum": 0.5,
-        "client_clipnorm": 0.3,
-        "proximal_strength": 0.5,
-        "client_learning_rate_decay": 0.7,
-        "server_learning_rate_decay": 0.8,
-        "client_dropout": 0.5,
-        "max_elements_per_client": 6,
-    }
-    expected = fl.train(small.config(tmp_path / "batched", **settings), small.vectors())
-    result = fl.train(small.config(tmp_path / "tff", engine="tff", **settings), small.vectors())
-    assert_same_history(result, expected)
-    assert gap(tmp_path / "tff", tmp_path / "batched") < BOUND
+EVERY_OPTION_WITHOUT_PRIVACY = {
+    "algorithm": "fedavgm",
+    "client_momentum": 0.5,
+    "client_clipnorm": 0.3,
+    "proximal_strength": 0.5,
+    "client_learning_rate_decay": 0.7,
+    "server_learning_rate_decay": 0.8,
+    "client_dropout": 0.5,
+    "max_elements_per_client": 6,
+}
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "engines"),
-    [("fedadam", ["tff", "tff", "batched"]), ("dp_ftrl", ["batched", "tff"])],
+    ("settings", "engines"),
+    [
+        (PRIVATE, ["tff", "tff", "batched"]),
+        (PRIVATE | {"algorithm": "dp_ftrl"}, ["batched", "tff", "batched"]),
+        (EVERY_OPTION_WITHOUT_PRIVACY, ["batched", "tff"]),
+    ],
+    ids=["fedadam", "correlated noise", "no privacy"],
 )
-def test_an_interrupted_run_resumes_under_either_engine(tmp_path, algorithm, engines):
-    settings = PRIVATE | {"algorithm": algorithm, "total_rounds": 5, "seconds_per_checkpoint": 0}
+def test_an_interrupted_run_resumes_under_either_engine(tmp_path, settings, engines):
+    settings = settings | {"total_rounds": 5}
     expected = fl.train(small.config(tmp_path / "whole", **settings), small.vectors())
     config, seen = small.config(tmp_path / "broken", **settings), []
 
     def cut_in_even_rounds(progress):
-        """The round is charged before this is called, so it is saved first."""
         seen.append(progress.round)
         if progress.round <= 2 * (len(engines) - 1) and progress.round % 2 == 0:
             signal.raise_signal(signal.SIGINT)

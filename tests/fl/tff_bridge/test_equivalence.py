@@ -110,10 +110,12 @@ def test_rounds_equal_tffs_unweighted_fed_avg_on_a_keras_model(tmp_path, stock_e
         client_optimizer_fn=learning.optimizers.build_sgdm(0.1),
         server_optimizer_fn=learning.optimizers.build_adam(0.05, epsilon=0.01),
     )
-    with stock_executor():
-        kernel, bias = run_process(process, config, arrays).trainable
-    assert np.abs(kernel).max() > 0.05
-    small.assert_same(small.weights_of(tmp_path), {"head.weight": kernel, "head.bias": bias}, 1e-5)
+    for context in (stock_executor, contextlib.nullcontext):
+        with context():
+            kernel, bias = run_process(process, config, arrays).trainable
+        assert np.abs(kernel).max() > 0.05
+        expected = {"head.weight": kernel, "head.bias": bias}
+        small.assert_same(small.weights_of(tmp_path), expected, 1e-5)
 
 
 def test_two_runs_of_one_process_do_not_share_noise():
