@@ -15,7 +15,6 @@ from benchmarks import workloads
 from filmfed import models
 from filmfed.backend import tf
 from filmfed.fl import tff
-from filmfed.models.saving.keras_models import BackboneLayer
 
 
 def main() -> None:
@@ -23,7 +22,6 @@ def main() -> None:
     images, labels = workload.client_data(path)
     size, learning = workload.image_size, tff.learning
     pretrained = models.keras_backbone(image_size=size, adaptation=workload.adaptation)
-    layer_config = pretrained.layers[-1].get_config()
 
     def dataset(client: int) -> tf.data.Dataset:
         pair = tf.image.resize(images[client], [size, size]), labels[client]
@@ -37,7 +35,7 @@ def main() -> None:
 
     def model() -> Any:
         head = tf.keras.layers.Dense(workloads.CLASSES, kernel_initializer="zeros")
-        layers = [tf.keras.Input([size, size, 3]), BackboneLayer.from_config(layer_config), head]
+        layers = [tf.keras.Input([size, size, 3]), tf.keras.models.clone_model(pretrained), head]
         loss = tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         return learning.models.from_keras_model(tf.keras.Sequential(layers), loss, spec)
 

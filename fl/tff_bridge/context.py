@@ -20,7 +20,7 @@ __all__ = ["InProcessContext", "tff"]
 _MOST_KEPT = 8  # A graph may hold a whole backbone.
 
 
-class InProcessContext(tff.framework.SyncContext):  # type: ignore[name-defined]
+class InProcessContext(tff.framework.SyncContext):
     """Runs TFF's computations without a worker or a socket."""
 
     def __init__(self) -> None:

@@ -116,7 +116,8 @@ def assigned(
     model: tf.keras.Model, steps: Sequence[Step], weights: Mapping[str, np.ndarray]
 ) -> dict[str, Any]:
     """Sets the variables of a model that was built from `steps`, and returns them by name."""
-    layers, variables = {layer.name: layer for layer in model.layers}, {}
+    layers = {layer.name: layer for layer in model.layers}
+    variables: dict[str, Any] = {}
     for step in steps:
         if step.weights:
             layer = layers[step.config["name"]]

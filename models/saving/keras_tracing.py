@@ -86,7 +86,7 @@ class Tracer(Layers):
         """Returns a step that gives a weight itself, as the kernel of a layer whose input is 1."""
         shape = list(self.values[name].shape)
         axes = string.ascii_lowercase[: len(shape) or 1]
-        config = {"equation": f"z,{axes}->z{axes}", "output_shape": shape or [1]}
+        config: dict[str, Any] = {"equation": f"z,{axes}->z{axes}", "output_shape": shape or [1]}
         config |= {"name": name, "trainable": name in self._trained}
         return Step("reshape", [Step("EinsumDense", [self._one], config, [name]), shape])
 

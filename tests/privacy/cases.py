@@ -84,6 +84,7 @@ CANNOT_MATTER = {
         data_path dataset_name download use_fine_grained_labels image_column label_column
         client_column split_column paper_splits label_columns label_separator split_names image_dir
         layout encoding""",
+    "A plain engine, whose sums have a test of their own.": "engine",
     "The shape or the starting values of a network that sees each image alone.": """
         restore_model_path random_weights image_size width feature_block hidden_units
         lanczos_size lora_rank lora_scale""",
