@@ -16,14 +16,11 @@ from filmfed.extras import import_extra
 from filmfed.files import plain, to_json
 from filmfed.models.own.graphs import frozen_graph
 from filmfed.models.own.keras_variables import tf_variable
-from filmfed.models.saving import keras_files
+from filmfed.models.saving import keras_files, tflite_edits
 from filmfed.models.saving.keras_models import classifier_model
 from filmfed.models.saving.resizing import resized
 from filmfed.models.saving.trained import TrainedModel
 from filmfed.privacy.guarantee import statement
-
-# isort: split
-from tensorflow.lite.python import schema_py_generated as tflite_schema
 
 _ONNX_OPSET = 17
 
@@ -88,8 +85,8 @@ def write_saved_model(trained: TrainedModel, folder: Path) -> None:
 def write_tflite(trained: TrainedModel, path: Path, *, quantize: bool = False) -> None:
     """Writes a TFLite file that is also a zip archive of its labels and its metadata.
 
-    With `quantize`, kernels have 8 bits. Their scales come from the weights alone, and those of
-    activations from each input as it is run, so no data is needed.
+    With `quantize`, kernels are stored in 8 bits. Their scales come from the weights alone, and
+    activations stay float32, so no data is needed.
     """
     function, spec = _inference(trained)
     module = tf.train.Checkpoint()  # A bare object whose attributes are saved.
@@ -100,11 +97,11 @@ def write_tflite(trained: TrainedModel, path: Path, *, quantize: bool = False) -
     )
     if quantize:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    content = bytearray(_converted(converter.convert, "TFLite"))
-    if extractor:
-        # Until a program resizes the input, it is to be one image of the run's size, and not 1×1.
-        graph = tflite_schema.Model.GetRootAs(content).Subgraphs(0)
-        graph.Tensors(graph.Inputs(0)).ShapeAsNumpy()[1:3] = extractor.image_size
+    content = _converted(converter.convert, "TFLite")
+    if quantize:
+        content = tflite_edits.with_float_activations(content)
+    if extractor:  # For programs that never resize the input.
+        content = tflite_edits.with_default_size(content, extractor.image_size)
     path.write_bytes(content)
     labels = "".join(" ".join(name.splitlines()) + "\n" for name in trained.class_names)
     _add_to_archive(path, _documents(trained) | {"labels.txt": labels})
