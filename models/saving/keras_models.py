@@ -159,7 +159,10 @@ def _model(
         for stage in stages:
             x = stage(tracer, x)
         steps = tracer.steps_to(x)
-    model = built(steps, name)
+    try:
+        model = built(steps, name)
+    except RecursionError:  # Keras recurses once for each step along the longest path.
+        raise NotStockError("a network this deep") from None
     return model, assigned(model, steps, tracer.values)
 
 
