@@ -25,6 +25,8 @@ class BackboneEntry:
       image_size: The side of its input, unless the user gives another.
       has_options: Whether it uses --width, --feature_block and --feature_grid.
       has_weights: False for a fixed transform.
+      text_encoder: "module:function", if the model also embeds texts. The function takes the file
+        of weights and the texts, and returns [texts, features].
     """
 
     architecture: str
@@ -32,6 +34,7 @@ class BackboneEntry:
     image_size: int = 224
     has_options: bool = True
     has_weights: bool = True
+    text_encoder: str | None = None
 
 
 BACKBONES = {
@@ -59,6 +62,12 @@ BACKBONES = {
     ),
     "dinov2_small": BackboneEntry(
         "filmfed.models.backbones.vit:dinov2_small", "facebook/dinov2-small", has_options=False
+    ),
+    "siglip_base": BackboneEntry(
+        "filmfed.models.backbones.siglip:siglip_base",
+        "google/siglip-base-patch16-224",
+        has_options=False,
+        text_encoder="filmfed.models.backbones.siglip:embed_texts",
     ),
     "mobilenetv3_small": BackboneEntry(
         "filmfed.models.backbones.mobilenet:mobilenet_v3_small",

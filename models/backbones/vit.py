@@ -1,7 +1,7 @@
 """Vision transformers, under Hugging Face's names for the weights."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,10 +56,17 @@ class Transformer:
             raise InputError(
                 f"--image_size must be a multiple of this model's patch, {self.patch}."
             )
-        x = self._embed(layers, x)
+        return self._pooled(layers, self._embed(layers, x))
+
+    def _pooled(self, layers: Layers, tokens: tf.Tensor) -> tf.Tensor:
+        return self._encoded(layers, tokens, slice(0, 1))[:, 0]
+
+    def _encoded(self, layers: Layers, x: tf.Tensor, read: slice | None = None) -> tf.Tensor:
+        """Returns the tokens after all blocks and the last norm, or only those that are `read`."""
         for index in range(self.depth):
-            x = self._block(layers, x, f"{self.blocks}.{index}", last=index == self.depth - 1)
-        return layers.layer_norm(x, self.last_norm, self.epsilon, film=True)[:, 0]
+            is_last = index == self.depth - 1
+            x = self._block(layers, x, f"{self.blocks}.{index}", read if is_last else None)
+        return layers.layer_norm(x, self.last_norm, self.epsilon, film=True)
 
     def _embed(self, layers: Layers, x: tf.Tensor) -> tf.Tensor:
         name = "embeddings.patch_embeddings.projection"
@@ -74,20 +81,24 @@ class Transformer:
     def _tokens(self, x: tf.Tensor, token: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
         """Returns the class token and then the patches, each with its position embedding added."""
         grid = x.shape[1]
-        of_patches = positions[1:]
-        if grid != self.pretrained_grid:
-            line = self._resizing(grid)
-            of_patches = tf.matmul(line, tf.reshape(of_patches, [self.pretrained_grid, -1]))
-            of_patches = tf.matmul(line, tf.reshape(of_patches, [grid, self.pretrained_grid, -1]))
-        offsets = tf.concat([token + positions[:1], tf.reshape(of_patches, [-1, self.width])], 0)
+        of_patches = self._on_grid(positions[1:], grid)
+        offsets = tf.concat([token + positions[:1], of_patches], 0)
         patches = tf.reshape(x, [-1, grid * grid, self.width])
         return tf.pad(patches, [[0, 0], [1, 0], [0, 0]]) + tf.cast(offsets, x.dtype)
+
+    def _on_grid(self, positions: tf.Tensor, grid: int) -> tf.Tensor:
+        """Returns the patches' position embeddings, resized to [grid², width]."""
+        if grid != self.pretrained_grid:
+            line = self._resizing(grid)
+            positions = tf.matmul(line, tf.reshape(positions, [self.pretrained_grid, -1]))
+            positions = tf.matmul(line, tf.reshape(positions, [grid, self.pretrained_grid, -1]))
+        return tf.reshape(positions, [-1, self.width])
 
     def _resizing(self, grid: int) -> np.ndarray:
         """Returns [grid, pretrained_grid], which resizes the position embeddings along one side."""
         return _bicubic(self.pretrained_grid, grid)
 
-    def _block(self, layers: Layers, x: tf.Tensor, name: str, last: bool) -> tf.Tensor:
+    def _block(self, layers: Layers, x: tf.Tensor, name: str, read: slice | None) -> tf.Tensor:
         def scaled(y: tf.Tensor, index: int) -> tf.Tensor:
             if not self.layer_scale:
                 return y
@@ -95,17 +106,22 @@ class Transformer:
             return y * layers.weight(f"{name}.layer_scale{index}.lambda1", spec, y.dtype)
 
         y = querying = layers.layer_norm(x, f"{name}.{self.norms[0]}", self.epsilon, film=True)
-        if last:  # Nothing reads the other tokens again.
-            x, querying = x[:, :1], y[:, :1]
-        x += scaled(self._attention(layers, querying, y, name), 1)
+        if read:  # Nothing reads the other tokens again.
+            x, querying = x[:, read], y[:, read]
+        attention = [f"{name}.{part}" for part in self.attention]
+        x += scaled(self._attention(layers, querying, y, attention), 1)
         y = layers.layer_norm(x, f"{name}.{self.norms[1]}", self.epsilon, film=True)
-        y = layers.dense(y, f"{name}.{self.mlp[0]}", self.mlp_width or 4 * self.width)
-        y = ACTIVATIONS[self.activation](y)
-        return x + scaled(layers.dense(y, f"{name}.{self.mlp[1]}", self.width), 2)
+        return x + scaled(self._mlp(layers, y, name), 2)
 
-    def _attention(self, layers: Layers, querying: tf.Tensor, x: tf.Tensor, name: str) -> tf.Tensor:
+    def _mlp(self, layers: Layers, x: tf.Tensor, name: str) -> tf.Tensor:
+        x = layers.dense(x, f"{name}.{self.mlp[0]}", self.mlp_width or 4 * self.width)
+        return layers.dense(ACTIVATIONS[self.activation](x), f"{name}.{self.mlp[1]}", self.width)
+
+    def _attention(
+        self, layers: Layers, querying: tf.Tensor, x: tf.Tensor, names: Sequence[str]
+    ) -> tf.Tensor:
         size = self.width // self.heads
-        query, key, value, output = (f"{name}.{part}" for part in self.attention)
+        query, key, value, output = names
 
         def by_head(tokens: tf.Tensor, name: str, lora: bool = False) -> tf.Tensor:
             y = layers.dense(tokens, name, self.width, lora=lora)
@@ -159,7 +175,17 @@ def _gelu(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
     return 0.5 * x * (1 + tf.math.erf(x / 2**0.5)), backward
 
 
-ACTIVATIONS = {"gelu": _gelu, "quick_gelu": lambda x: x * tf.sigmoid(1.702 * x)}
+def _tanh_gelu(x: tf.Tensor) -> tf.Tensor:
+    """GELU's approximation by tanh, in fewer operations: (1 + tanh u) / 2 is sigmoid(2u)."""
+    slope = (8 / np.pi) ** 0.5
+    return x * tf.sigmoid(x * (slope + 0.044715 * slope * tf.square(x)))
+
+
+ACTIVATIONS = {
+    "gelu": _gelu,
+    "gelu_pytorch_tanh": _tanh_gelu,
+    "quick_gelu": lambda x: x * tf.sigmoid(1.702 * x),
+}
 
 
 def _bicubic(source: int, target: int) -> np.ndarray:
@@ -196,7 +222,7 @@ TIMM: dict[str, Any] = {
     "mlp": ("mlp.fc1", "mlp.fc2"),
     "last_norm": "norm",
 }
-_B16: dict[str, Any] = {"width": 768, "depth": 12, "heads": 12, "patch": 16, "pretrained_grid": 14}
+B16: dict[str, Any] = {"width": 768, "depth": 12, "heads": 12, "patch": 16, "pretrained_grid": 14}
 _DINOV2_SMALL = Transformer(
     width=384, depth=12, heads=6, patch=14, pretrained_grid=37, epsilon=1e-6, **DINOV2
 )
@@ -204,17 +230,17 @@ _DINOV2_SMALL = Transformer(
 
 def vit_b16(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
     """Returns the features of ViT-B/16, [images, 768], for images with pixels from 0 to 1."""
-    return Transformer(**_B16, epsilon=1e-12)(layers, 2 * images - 1)
+    return Transformer(**B16, epsilon=1e-12)(layers, 2 * images - 1)
 
 
 def vit_b16_prelogits(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
     """Returns `vit_b16`'s features after the tanh layer that preceded its pretrained head."""
-    return tf.tanh(layers.dense(vit_b16(layers, images, options), "pooler.dense", _B16["width"]))
+    return tf.tanh(layers.dense(vit_b16(layers, images, options), "pooler.dense", B16["width"]))
 
 
 def vit_b16_augreg(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
     """Returns the features of ViT-B/16 under timm's names, for Steiner et al.'s (2022) weights."""
-    return TimmTransformer(**_B16, **TIMM)(layers, 2 * images - 1)
+    return TimmTransformer(**B16, **TIMM)(layers, 2 * images - 1)
 
 
 def dinov2_small(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:

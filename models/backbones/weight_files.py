@@ -21,6 +21,7 @@ FILE_NAME = "model.safetensors"
 # The commits at which the catalog's weights are fetched.
 REVISIONS = {
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
     "google/vit-base-patch16-224-in21k": "b4569560a39a0f1af58e3ddaf17facf20ab919b0",
     "timm/mobilenetv3_small_100.lamb_in1k": "76b303ec28c466e9df37f4745dfb7aef20ab87ae",
     "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
@@ -32,7 +33,9 @@ _EXTRACTOR_VERSION = 2
 _HASHES = "filmfed.data_hashes"  # A tensor, since every read of a weight parses the header.
 # Checkpoints with a classifier, or with a text encoder, nest the backbone.
 _PREFIXES = ("", "vit.", "dinov2.", "resnet.", "bit.", "vision_model.")
-_FUSED = re.compile(r"(?<=\.attn\.)(query|key|value)(?=\.)")  # timm stacks the three as `qkv`.
+# timm stacks these three as `qkv`, and PyTorch's own attention as `in_proj`.
+_FUSED = re.compile(r"(\.attn|head\.attention)\.(query|key|value)\.")
+_STACKS = {".attn": ".attn.qkv.", "head.attention": "head.attention.in_proj_"}
 _FROM_TORCH = {4: (2, 3, 1, 0), 2: (1, 0)}
 
 
@@ -150,7 +153,7 @@ class WeightFile(Mapping[str, np.ndarray]):
 
     def __getitem__(self, name: str) -> np.ndarray:
         file, shape = _opened(self._path), self._shapes[name]
-        stored_name = _FUSED.sub("qkv", self._stored_name(name))
+        stored_name = _FUSED.sub(lambda part: _STACKS[part[1]], self._stored_name(name))
         keys = {name, *(prefix + stored_name for prefix in _PREFIXES)}
         keys.intersection_update(file.keys())
         mismatch = f"{self._path} does not fit --model_type={self._model_type}"
@@ -158,7 +161,7 @@ class WeightFile(Mapping[str, np.ndarray]):
             raise InputError(f"{mismatch}: it has no {name}.")
         value = file.get_tensor(min(keys))
         if name not in keys and (part := _FUSED.search(name)):
-            value = np.array_split(value, 3)[("query", "key", "value").index(part[0])]
+            value = np.array_split(value, 3)[("query", "key", "value").index(part[2])]
         value = value.transpose(_FROM_TORCH.get(value.ndim, range(value.ndim)))
         if value.shape != shape:
             raise InputError(f"{mismatch}: {name} has shape {value.shape}, not {shape}.")
