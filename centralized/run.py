@@ -107,7 +107,7 @@ class CentralTraining(Searchable):
         """Runs or resumes the learner's steps."""
         learner = self._learner
         learner.job = dataclasses.replace(learner.job, secret=secret)  # No noise is drawn yet.
-        log.info("Training on %d examples, on %s.", len(learner.inputs), self.task.placement)
+        log.info("Training on %d examples, on %s.", self.population, self.task.placement)
         rows = run_steps(
             run, learner, self.steps, "step", lambda step: epsilon_after(step) | self._curves(step)
         )

@@ -1,13 +1,13 @@
 """The closed-form head, from private means in which every user is one record."""
 
-import dataclasses
+import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from filmfed.console import progress_bar
+from filmfed.devices.feeds.inputs import Inputs
 from filmfed.errors import InputError
 from filmfed.fl.simulation import Simulation
 from filmfed.models.classifier import Model
@@ -17,12 +17,8 @@ from filmfed.privacy.secret import Secret
 from filmfed.runs import stored
 from filmfed.runs.checkpoints import load_arrays, save_arrays
 from filmfed.runs.run_folder import RunFolder
-from filmfed.training.closed_form.fitting import (
-    check_fits_closed_form,
-    fit_head,
-    weights_and_normalization,
-)
-from filmfed.training.closed_form.means import Balance, Factors, Noisy, Rows
+from filmfed.training.closed_form.fitting import check_fits_closed_form, fit_head, model_with_head
+from filmfed.training.closed_form.means import Balance, Factors, Noisy, Rows, Vote
 from filmfed.training.closed_form.statistics import label_rows, unit
 from filmfed.training.private_sums import private_sum
 
@@ -46,6 +42,8 @@ def check_fits(simulation: Simulation) -> None:
     if not simulation.spec.total_rounds and classifier.adapts_backbone:
         raise InputError("--algorithm=closed_form fits a head alone, so it takes no adaptation.")
     check_fits_closed_form(classifier.feature_shape)
+    if simulation.spec.closed_form and simulation.spec.closed_form.chooses_layer:
+        simulation.task.every_layer()
 
 
 def fit_once(
@@ -64,13 +62,11 @@ def fit_once(
       secret: The source of that noise.
       canaries: Further users, if the run is audited.
     """
-    path, classifier = run.path / _FILE, simulation.classifier
+    path, task = run.path / _FILE, simulation.task
     assert simulation.spec.closed_form
-    width = math.prod(classifier.feature_shape)
-    steps = simulation.spec.closed_form.refinement_steps
     if not any((run.path / name).exists() for name in (_FILE, *_WRITTEN_LATER)):
         means = _MeansOverUsers(simulation, plan, secret, canaries)
-        arrays = fit_head(means, width, classifier.multi_label, steps)
+        arrays = fit_head(means, simulation.spec.closed_form, task, simulation.federation.train)
         save_arrays(path, arrays | (canaries.state() if canaries else {}))
     try:
         arrays, _ = load_arrays(path)
@@ -78,9 +74,7 @@ def fit_once(
         raise InputError(f"{error} Drawing it again would spend its budget twice.") from None
     if canaries:
         canaries.restore(arrays, arrays["kernel"].size)
-    weights, normalization = weights_and_normalization(arrays, classifier.feature_shape)
-    fitted = dataclasses.replace(classifier, normalization=normalization)
-    return Model(fitted, classifier.initial_weights() | weights)
+    return model_with_head(task, arrays)
 
 
 class _MeansOverUsers:
@@ -98,12 +92,20 @@ class _MeansOverUsers:
         self._spec = simulation.spec.closed_form
         self._plan = plan
         self._secret, self._canaries = secret, canaries
-        self._features = simulation.task.features(simulation.federation.train)
         self._numbers = itertools.count()
+
+    @functools.cached_property
+    def _features(self) -> Inputs:
+        """Those of the layer that the head reads, which any vote has chosen by now."""
+        return self._simulation.task.features(self._simulation.federation.train)
+
+    def of_votes(self, vote: Vote, features: Inputs) -> Noisy:
+        """Returns the noised mean of the users' votes."""
+        return self._mean(vote, 1.0, features)
 
     def of_rows(self, rows: Rows, clip: float) -> Noisy:
         """Returns the noised mean, over users, of the mean of each user's rows."""
-        return self._mean(lambda x, y: rows(x, y).mean(0), clip)
+        return self._mean(lambda x, y: rows(x, y).mean(0), clip, self._features)
 
     def of_products(self, factors: Factors, balance: Balance | None = None) -> Noisy:
         """Returns the noised mean, over users, of each user's product scaled to unit norm."""
@@ -112,15 +114,15 @@ class _MeansOverUsers:
             left, right = factors(features, labels)
             return unit(left.T @ (right * balance(labels) if balance else right))
 
-        return self._mean(product, 1.0)
+        return self._mean(product, 1.0, self._features)
 
     def _mean(
-        self, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray], clip: float
+        self, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray], clip: float, inputs: Inputs
     ) -> Noisy:
         number = next(self._numbers)
         users = self._simulation.federation.clients.positions
         noise = self._plan.full_batch_noise[number] if self._plan else 0.0
-        like = statistic(*self._data(users[0]))
+        like = statistic(*self._data(inputs, users[0]))
         canaries = self._canaries
         size = like.size
         at_once = max(1, _NUMBERS_AT_ONCE // like.size)
@@ -130,7 +132,7 @@ class _MeansOverUsers:
             title = f"Private mean {number + 1} of {count}"
             with progress_bar(title, len(users), "user", leave=False) as bar:
                 for start in range(0, len(users), at_once):
-                    chunk = [statistic(*self._data(own)) for own in users[start : start + at_once]]
+                    chunk = [statistic(*self._data(inputs, own)) for own in users[start : start + at_once]]
                     yield [np.array(chunk, np.float32).reshape(-1, size)]
                     bar.update(len(chunk))
             if canaries:
@@ -141,9 +143,9 @@ class _MeansOverUsers:
             canaries.observe(total / len(users), clip)
         return Noisy(total.reshape(like.shape) / len(users), noise * clip / len(users))
 
-    def _data(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _data(self, inputs: Inputs, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         positions = positions[: self._spec.max_examples]
-        labels = self._features.split.labels[positions]
+        labels = inputs.split.labels[positions]
         classes = self._simulation.classifier.num_classes
-        features = self._features.read(positions).reshape(len(positions), -1)
+        features = inputs.read(positions).reshape(len(positions), -1)
         return unit(features, axis=1), label_rows(labels, classes)

@@ -24,7 +24,6 @@ from filmfed.fl.tff_round import TffRound, check_tff_engine
 from filmfed.fl.traffic import recorded_communication
 from filmfed.models.classifier import Classifier, Model
 from filmfed.models.purity import blamed_on
-from filmfed.models.saving.trained import stored_model
 from filmfed.privacy.auditing.canaries import Canaries
 from filmfed.privacy.guarantee import Guarantee, rounded_up
 from filmfed.privacy.mechanisms.contract import check_mechanism
@@ -127,6 +126,7 @@ class FederatedTraining(Searchable):
         if self._spec.closed_form:
             model = fit_once(run, simulation, self.plan, secret, self._canaries)
             simulation = dataclasses.replace(simulation, classifier=model.classifier)
+            self._simulation = simulation
         scoring = self._scoring_of(model.classifier)
         if not self.steps:
             run.write_metrics([{"round": 0, **scoring.row(model.weights)}])
@@ -261,7 +261,7 @@ class FederatedTraining(Searchable):
         """Returns a finished run's result, scored again if other personalization is asked for."""
         if result.get("personalization") == self._personalization()["personalization"]:
             return result
-        return result | self.scores(stored_model(folder, self.task.classifier))
+        return result | self.scores(self.task.stored_model(folder))
 
     def result(self, model: Model, rows: list[Row]) -> dict[str, Any]:
         """Returns the scores, the traffic, the speed and any audit."""

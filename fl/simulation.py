@@ -184,7 +184,7 @@ def cohort_trainer(simulation: Simulation, program: ClientSide) -> Iterator[Coho
     stand_in = None if task.execution.noise_seed is None else 0
     build = functools.partial(
         _load_worker,
-        spec,
+        dataclasses.replace(spec, model=task.spec),  # It may be cut at a chosen layer.
         dataclasses.replace(task.execution, noise_seed=stand_in),
         simulation.given_dataset,
         Parts(model=parts.model, client_rule=parts.client_rule),

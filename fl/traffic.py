@@ -68,7 +68,7 @@ def recorded_communication(
     The bytes that go up are None under a TFF aggregator of the user's own, which may encode them.
     """
     classifier = simulation.classifier
-    extractor = simulation.task.extractor
+    extractor = simulation.task.asked_extractor
     frozen = None
     if extractor and extractor.frozen:
         trained = classifier.adapted.initial

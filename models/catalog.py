@@ -140,7 +140,9 @@ class BackboneSettings(Settings):
         at_least=1,
         least_bytes=lambda width: 4 * 36 * width**2,
     )
-    feature_block: int = setting(4, "ResNet stage whose output is used.", at_least=1, at_most=4)
+    feature_block: int | None = setting(
+        None, "The stage of a ResNet whose output is used.", at_least=1, at_most=4, fallback=4
+    )
     feature_grid: int = setting(
         1,
         "A ResNet's output is pooled to this side.",
@@ -162,7 +164,7 @@ class BackboneSettings(Settings):
         if self.random_weights and self.restore_model_path:
             raise InputError("Give --random_weights or --restore_model_path, not both.")
         if self.random_weights:  # A ResNet's last stage alone, so as not to wait for TensorFlow.
-            channels = self.width * 2 ** (self.feature_block - 1)
+            channels = self.width * 2 ** ((self.feature_block or self.fallback("feature_block")) - 1)
             require_memory(8 * 31 * channels**2, f"--width={self.width}")
 
 

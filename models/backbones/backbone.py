@@ -28,11 +28,12 @@ from filmfed.models.weights import Site, Weights, WeightSpec, WeightStore
 
 @dataclasses.dataclass(frozen=True)
 class Outline:
-    """A network's weights and layers by name, and the shape of its output for one example."""
+    """A network's weights and layers by name, and the shapes of its outputs for one example."""
 
     specs: dict[str, WeightSpec]
     output_shape: tuple[int, ...]
     sites: dict[str, Site] = dataclasses.field(default_factory=dict)
+    stage_shapes: tuple[tuple[int, ...], ...] = ()
 
     @classmethod
     def of(
@@ -49,7 +50,8 @@ class Outline:
             name: dataclasses.replace(layers.sites.get(name, Site(name)), weights=specs)
             for name, specs in by_layer.items()
         }
-        return cls(layers.specs, tuple(output.shape[1:]), sites)
+        stage_shapes = tuple(tuple(maps.shape[1:]) for maps in layers.stage_outputs)
+        return cls(layers.specs, tuple(output.shape[1:]), sites, stage_shapes)
 
     def adapted(self, adaptation: Adaptation | str) -> AdaptedWeights:
         """Returns an adaptation's weights, right in name and shape only. It loads no weights."""
@@ -98,7 +100,8 @@ class Architecture:
         defaults = info or checkpoint or BACKBONES[model_type]
         size = settings.image_size or defaults.image_size
         width = info.width if info else settings.width
-        options = Options(width, settings.feature_block, settings.feature_grid)
+        block = settings.feature_block or settings.fallback("feature_block")
+        options = Options(width, block, settings.feature_grid)
         return cls(model_type, size, options, checkpoint.to_json() if checkpoint else None)
 
     def __call__(self, layers: Layers, images: tf.Tensor) -> tf.Tensor:
@@ -194,10 +197,17 @@ class Backbone(Extractor):
     ) -> tf.Tensor:
         """Returns float32 features, computed in bfloat16 under mixed precision."""
         layers = Layers(self.store, adapted, adapters=adapters, tuned_for=self._tuned_for)
+        return tf.cast(self.architecture(layers, self._scaled(images)), tf.float32)
+
+    def stage_outputs(self, images: tf.Tensor) -> list[tf.Tensor]:
+        """Returns the frozen network's maps after each stage, if it is a ResNet."""
+        layers = Layers(self.store, tuned_for=self._tuned_for)
+        self.architecture(layers, self._scaled(images))
+        return layers.stage_outputs
+
+    def _scaled(self, images: tf.Tensor) -> tf.Tensor:
         images = tf.cast(images, tf.float32) / 255
-        if self._mixed_precision:
-            images = tf.cast(images, tf.bfloat16)
-        return tf.cast(self.architecture(layers, images), tf.float32)
+        return tf.cast(images, tf.bfloat16) if self._mixed_precision else images
 
     def replica(self) -> "Backbone":
         """Returns a copy whose weights are on the current device."""

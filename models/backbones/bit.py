@@ -25,8 +25,9 @@ def bit(
         for index in range(depths[stage]):
             stride = 2 if stage > 0 and index == 0 else 1
             x = _block(layers, x, f"stages.{stage}.blocks.{index}", width << stage, stride)
-    if options.feature_block == len(depths):
-        x = _norm(layers, x, "norm", film=True)
+        if stage == len(depths) - 1:
+            x = _norm(layers, x, "norm", film=True)
+        layers.stage_outputs.append(x)
     return pooled(x, options.feature_grid)
 
 

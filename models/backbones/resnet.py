@@ -52,6 +52,7 @@ def stages(
         for index in range(depths[stage]):
             stride = 1 if index else strides[stage]
             x = block(layers, x, f"layer{stage + 1}.{index}", options.width << stage, stride)
+        layers.stage_outputs.append(x)
     return pooled(x, options.feature_grid)
 
 

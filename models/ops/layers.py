@@ -52,7 +52,8 @@ class Layers:
     `tuned_for` picks the faster way for that device. Without it, layers use only the operations
     that every runtime has.
 
-    `film=True` marks a norm for FiLM to train, and `lora=True` marks a kernel for LoRA.
+    `film=True` marks a norm for FiLM to train, and `lora=True` marks a kernel for LoRA. A ResNet
+    adds the maps after each stage to `stage_outputs`, so that `auto` can choose among them.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class Layers:
     ) -> None:
         self.specs: dict[str, WeightSpec] = {}
         self.sites: dict[str, Site] = {}
+        self.stage_outputs: list[tf.Tensor] = []
         self._store = store
         self._adapters = adapters
         self._adapted = adapted or {}

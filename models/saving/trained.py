@@ -104,6 +104,12 @@ def _traced(extractor: Extractor, classifier: Classifier, weights: Weights) -> T
     return TracedModel.of(features, extractor.image_size)
 
 
+def stored_layer(folder: Path) -> tuple[int, int] | None:
+    """Returns the stage and the grid of a finished run's features, if its backbone has stages."""
+    flags = load_arrays(folder / WEIGHTS)[1]["backbone"] or {}
+    return (flags["feature_block"], flags["feature_grid"]) if flags.get("feature_block") else None
+
+
 def stored_model(folder: Path, classifier: Classifier) -> Model:
     """Returns a finished run's model, given its classifier without the features' statistics."""
     return _restored(classifier, *load_arrays(folder / WEIGHTS))

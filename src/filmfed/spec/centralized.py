@@ -51,7 +51,7 @@ def train_spec(flags: FlagReader) -> CentralSpec:
     by_rdp = search is not None and search.is_charged
     privacy = shared.privacy_of(flags, ExampleBudget, by_rdp=by_rdp)
     if name in ("closed_form", "auto"):
-        closed_form = ClosedFormSpec(refinement_steps=shared.refinement_steps_of(flags))
+        closed_form = shared.closed_form_of(flags)
     method: CentralMethod
     if takes_steps:
         method = _descent(flags, privacy, search)

@@ -44,7 +44,7 @@ def federated_spec(flags: FlagReader, *, by_rdp: bool = False) -> FederatedSpec:
     else:
         method = _closed_form(flags, share=1.0)
     if is_automatic:
-        shared.refinement_steps_of(flags)
+        shared.closed_form_of(flags)
     is_skewed = flags("partition") in ("dirichlet", "pachinko")
     return FederatedSpec(
         seed=flags("seed"),
@@ -80,11 +80,8 @@ def sweep_spec(flags: FlagReader) -> FederatedSpec:
 
 
 def _closed_form(flags: FlagReader, share: float) -> ClosedFormSpec:
-    return ClosedFormSpec(
-        refinement_steps=shared.refinement_steps_of(flags),
-        share=share,
-        max_examples=flags("max_elements_per_client"),
-    )
+    most = flags("max_elements_per_client")
+    return dataclasses.replace(shared.closed_form_of(flags), share=share, max_examples=most)
 
 
 def _rounds(

@@ -12,6 +12,7 @@ MOST_CLOSED_FORM_FEATURES = 4096
 _UNREFINED_SHARES = (0.1, 0.15, 0.75)
 _REFINED_SHARES = (0.055, 0.055, 0.07)
 _CALIBRATION_SHARE = 0.02
+_LAYER_SHARE = 0.03
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,11 +38,13 @@ class ClosedFormSpec:
 
     Attributes:
       refinement_steps: The steps of full-batch gradient descent that follow the solution.
+      chooses_layer: Whether the records first vote for the layer that it reads.
       share: Its part of the privacy budget. Federated rounds get the rest.
       max_examples: The most examples of one user that it reads.
     """
 
     refinement_steps: int
+    chooses_layer: bool = False
     share: float = 1.0
     max_examples: int | None = None
 
@@ -52,6 +55,8 @@ class ClosedFormSpec:
         if self.refinement_steps:
             each = (1 - sum(_REFINED_SHARES) - _CALIBRATION_SHARE) / self.refinement_steps
             parts = (*_REFINED_SHARES, *[each] * self.refinement_steps, _CALIBRATION_SHARE)
+        if self.chooses_layer:
+            parts = (_LAYER_SHARE, *((1 - _LAYER_SHARE) * part for part in parts))
         return tuple(self.share * part for part in parts)
 
 

@@ -10,12 +10,14 @@ from filmfed.models.catalog import BACKBONES, HUB, AdaptationSettings, BackboneS
 from filmfed.privacy.settings import PrivacySettings
 from filmfed.runs.settings import FolderSettings, WorkerSettings
 from filmfed.spec.configs.shared import DEFAULT_REFINEMENT_STEPS
+from filmfed.spec.methods import ClosedFormSpec
 from filmfed.spec.reader import FlagReader
 from filmfed.spec.run import Execution, ModelSpec, SearchSpec
 
 _Budget = TypeVar("_Budget", bound=PrivacySettings)
 
 FEATURES = "features"  # Among a user's own parts, it means that the data is feature vectors.
+_NOT_BUILT_IN = {"model", "backbone", FEATURES}
 _RESNET_OPTIONS = ("width", "feature_block", "feature_grid")
 
 
@@ -63,9 +65,13 @@ def charged_search_of(flags: FlagReader) -> SearchSpec:
     )
 
 
-def refinement_steps_of(flags: FlagReader) -> int:
-    """Returns the steps that refine a closed-form head."""
-    return flags("refinement_steps", DEFAULT_REFINEMENT_STEPS)
+def closed_form_of(flags: FlagReader) -> ClosedFormSpec:
+    """Returns a closed-form head that has the whole budget."""
+    is_built_in = not _NOT_BUILT_IN.intersection(flags.own_parts)
+    return ClosedFormSpec(
+        refinement_steps=flags("refinement_steps", DEFAULT_REFINEMENT_STEPS),
+        chooses_layer=is_built_in and flags("choose_layer"),
+    )
 
 
 def model_of(flags: FlagReader, *, may_augment: bool, is_automatic: bool) -> ModelSpec:
@@ -82,7 +88,7 @@ def model_of(flags: FlagReader, *, may_augment: bool, is_automatic: bool) -> Mod
         raise InputError("--model_type=hub is a frozen extractor: use --adaptation=head.")
     augment = may_augment and flags("augment")
     may_cache = is_open or "backbone" in flags.own_parts or not adaptation.adapts_backbone
-    is_built_in = not {"model", "backbone", FEATURES}.intersection(flags.own_parts)
+    is_built_in = not _NOT_BUILT_IN.intersection(flags.own_parts)
     return ModelSpec(
         backbone=backbone,
         adaptation=adaptation,

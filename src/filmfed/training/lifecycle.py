@@ -11,7 +11,6 @@ from filmfed.console import log
 from filmfed.files import write_atomically
 from filmfed.imagesets.dataset import Split
 from filmfed.models.classifier import Model
-from filmfed.models.saving.trained import stored_model
 from filmfed.privacy.guarantee import NOT_PRIVATE, Guarantee
 from filmfed.privacy.odometer import Odometer
 from filmfed.privacy.plan import Plan
@@ -215,7 +214,7 @@ def _finish(run: RunFolder, request: Request, training: Training, result: dict[s
     """Writes the result, and then all that is made from it. It is safe to repeat."""
 
     def held_out_scores() -> dict[str, RecordScores]:
-        model = stored_model(run.path, training.task.classifier)
+        model = training.task.stored_model(run.path)
         splits = {name: training.splits[name] for name in training.data.held_out}
         return {name: training.scores_by_record(model, split) for name, split in splits.items()}
 

@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 
 from filmfed.console import log
-from filmfed.devices.feeds.inputs import ImageInputs, Inputs, VectorInputs
+from filmfed.devices.feeds.inputs import Columns, ImageInputs, Inputs, VectorInputs
 from filmfed.devices.gpus import request_determinism
 from filmfed.devices.placement import Placement
 from filmfed.errors import InputError
@@ -15,8 +15,9 @@ from filmfed.imagesets.settings import DataSettings
 from filmfed.models.adaptation import Adaptation
 from filmfed.models.adaptations.all import All
 from filmfed.models.adaptations.head import Head
-from filmfed.models.backbones.backbone import load_extractor, pretraining_info
+from filmfed.models.backbones.backbone import Backbone, load_extractor, pretraining_info
 from filmfed.models.backbones.precision import why_not_bfloat16
+from filmfed.models.backbones.stages import EveryLayer, Layer, layers_of
 from filmfed.models.catalog import is_built_in
 from filmfed.models.classifier import Classifier, Model
 from filmfed.models.extractor import Extractor
@@ -26,7 +27,7 @@ from filmfed.models.own.checks import check_network, check_whole_model, made_up_
 from filmfed.models.parts import ModelParts
 from filmfed.models.prediction import Predictor
 from filmfed.models.purity import blamed_on
-from filmfed.models.saving.trained import save_trained
+from filmfed.models.saving.trained import save_trained, stored_layer, stored_model
 from filmfed.spec.run import Execution, ModelSpec
 
 
@@ -74,6 +75,8 @@ class Task:
             raise InputError("The data has only one class. A classifier needs two or more.")
         self.extractor: Extractor | None = self.parts.model or self.parts.backbone
         self.asked_extractor = self.extractor
+        self._layers: list[Layer] = []
+        self._columns: slice | None = None
         adaptation = self._adaptation()
         if isinstance(source, Vectors):
             if self.extractor:
@@ -82,7 +85,8 @@ class Task:
                 raise InputError("On feature vectors, use --adaptation=head and no --augment.")
             feature_shape: tuple[int, ...] = (source.width,)
         else:
-            self.extractor = self.extractor or self._load_extractor(private)
+            if not self.extractor:
+                self.extractor, self.asked_extractor = self._load_extractor(private)
             feature_shape = self.extractor.feature_shape
         classifier = Classifier(
             extractor=self.extractor,
@@ -118,13 +122,13 @@ class Task:
             raise InputError("The model has no trainable variables.")
         return All() if has_weights and (self.parts.model or chosen.adapts_backbone) else Head()
 
-    def _load_extractor(self, private: bool) -> Extractor:
+    def _load_extractor(self, private: bool) -> tuple[Extractor, Extractor]:
+        """Returns the backbone to use, and the one that was asked for."""
         settings, train = self.spec.backbone, self.dataset.train
         mixed = self.spec.mixed_precision and self.placement.xla
         if self.spec.mixed_precision and not mixed:
             log.warning("--mixed_precision is for compiled steps. This run stays in float32.")
-        extractor = load_extractor(settings, seed=self.seed, mixed_precision=mixed)
-        self.asked_extractor = extractor
+        extractor = asked = load_extractor(settings, seed=self.seed, mixed_precision=mixed)
         if mixed:
             exact = load_extractor(settings, seed=self.seed)
             if reason := why_not_bfloat16(extractor, exact, self.placement):
@@ -133,7 +137,7 @@ class Task:
         if private and (info := pretraining_info(settings)):
             what = f"The pretraining data of {settings.restore_model_path}"
             refuse_overlap(info.data_sketch, train.source, train.rows, what)
-        return extractor
+        return extractor, asked
 
     def _check_parts(self, classifier: Classifier) -> None:
         parts, asked = self.parts, self.spec.backbone.image_size
@@ -163,12 +167,50 @@ class Task:
         if isinstance(split.source, Vectors):
             return VectorInputs(split, split.source)
         assert isinstance(split.source, Images)
-        return self._filler.inputs(split, split.source, views)
+        features = self._filler.inputs(split, split.source, views)
+        return Columns(features, self._columns) if self._columns else features
 
     @functools.cached_property
     def _filler(self) -> CacheFiller:
         assert self.extractor
         return CacheFiller(self.extractor, self.placement, self.execution.physical_batch_size)
+
+    def every_layer(self) -> EveryLayer:
+        """Returns the backbone with all the layers that a head could read, or refuses it."""
+        extractor = self.extractor
+        if not isinstance(extractor, Backbone) or not layers_of(extractor.architecture.outline)[1:]:
+            raise InputError("--choose_layer needs a ResNet with at least two stages.")
+        return EveryLayer(extractor)
+
+    def show_every_layer(self) -> list[Layer]:
+        """Makes `features` give all those layers side by side, until `cut_at` picks one of them."""
+        extractor = self.every_layer()
+        self._filler = CacheFiller(extractor, self.placement, self.execution.physical_batch_size)
+        self._layers = extractor.layers
+        return self._layers
+
+    def cut_at(self, block: int, grid: int) -> None:
+        """Ends the backbone and the classifier at this stage, pooled to this grid."""
+        backbone = self.spec.backbone.changed(feature_block=block, feature_grid=grid)
+        if shown := [layer for layer in self._layers if layer[:2] == (block, grid)]:
+            self._columns = shown[0].columns  # So no image passes through the backbone twice.
+        if backbone == self.spec.backbone:
+            return
+        self.spec = dataclasses.replace(self.spec, backbone=backbone)
+        self.extractor = extractor = self._load_extractor(private=False)[0]
+        self.classifier = dataclasses.replace(
+            self.classifier,
+            extractor=self.classifier.extractor and extractor,
+            feature_shape=extractor.feature_shape,
+        )
+        if not shown:
+            self.__dict__.pop("_filler", None)
+
+    def stored_model(self, folder: Path) -> Model:
+        """Returns a finished run's model, and cuts the backbone where that run did."""
+        if layer := stored_layer(folder):
+            self.cut_at(*layer)
+        return stored_model(folder, self.classifier)
 
     def predictor(self, classifier: Classifier) -> Predictor:
         """Returns what runs a classifier over this task's inputs, to score it."""

@@ -82,6 +82,18 @@ class VectorInputs(Inputs):
         return self._vectors.read(self.split.rows[positions])
 
 
+class Columns(Inputs):
+    """Some of the features of other inputs."""
+
+    def __init__(self, whole: Inputs, columns: slice) -> None:
+        super().__init__(whole.split)
+        self._whole, self._columns, self.views = whole, columns, whole.views
+
+    def read(self, positions: np.ndarray, keys: np.ndarray | None = None) -> np.ndarray:
+        """Returns [positions, columns]."""
+        return np.ascontiguousarray(self._whole.read(positions, keys)[:, self._columns])
+
+
 class CachedInputs(Inputs):
     """Features of one or more views of each image."""
 

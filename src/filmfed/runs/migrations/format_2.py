@@ -88,6 +88,8 @@ def _former_defaults(flags: Stored) -> Stored:
     has_closed_form = "closed_form" in methods or flags.get("closed_form_start")
     if has_closed_form and not flags.get("refinement_steps") and "auto" not in methods:
         former["refinement_steps"] = 0
+    if ("auto" in methods or flags["resolved"].get("auto")) and flags.get("feature_block") == 4:
+        former["feature_block"] = 4  # `auto` chose no layer.
     adaptations = f"{flags.get('adaptation')} {flags.get('grid')}"
     if flags.get("client_learning_rate") == 0.1 and re.search(r"\b(lora|all)\b", adaptations):
         former["client_learning_rate"] = 0.1

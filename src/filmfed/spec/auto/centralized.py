@@ -7,6 +7,7 @@ from filmfed.spec.auto.choice import (
     TEST_FRACTION,
     Choice,
     feature_shape,
+    prefer_layer_vote,
     prefer_refinement,
     reason_against_closed_form,
     signal_of,
@@ -35,5 +36,6 @@ def choose(choice: Choice, dataset: Dataset) -> None:
         choice.set(f"{reason}.", method="dp_sgd")
     else:
         choice.set("it has nothing to tune, and is calibrated.", method="closed_form")
+        prefer_layer_vote(choice, dataset)
         weights = shape[0] * dataset.num_classes
         prefer_refinement(choice, signal_of(spec, "example", examples, weights))

@@ -129,6 +129,20 @@ def signal_of(spec: RunSpec, unit: str, records: int, weights: int) -> float:
     return records / (plan.noise_multiplier * math.sqrt(weights))
 
 
+def prefer_layer_vote(choice: Choice, dataset: Dataset) -> None:
+    """Lets the closed form choose among a ResNet's layers, unless the user has chosen one."""
+    backbone, asked = choice.spec().model.backbone, choice.request.asked
+    is_chosen = asked.is_given("feature_block") or asked.is_given("feature_grid")
+    is_own = "backbone" in choice.request.own_parts or backbone.model_type == HUB
+    if is_chosen or is_own or isinstance(dataset.train.source, Vectors):
+        return
+    from filmfed.models.backbones.backbone import Architecture  # It imports TensorFlow.
+    from filmfed.models.backbones.stages import layers_of
+
+    if len(layers_of(Architecture.chosen_by(backbone).outline)) > 1:
+        choice.prefer("the last layer is often not the best for a head.", choose_layer=True)
+
+
 def prefer_refinement(choice: Choice, signal: float) -> None:
     """Chooses the closed form's refinement steps, given the result of `signal_of`."""
     if signal == math.inf:

@@ -14,6 +14,7 @@ from filmfed.spec.auto.choice import (
     TEST_FRACTION,
     Choice,
     feature_shape,
+    prefer_layer_vote,
     prefer_refinement,
     reason_against_closed_form,
     signal_of,
@@ -65,12 +66,14 @@ def choose(
     need = obstacle or _need_for_rounds(choice)
     if not need:
         choice.set(f"all {users:,} users can take part in each sum.", algorithm="closed_form")
+        prefer_layer_vote(choice, dataset)
         prefer_refinement(choice, signal)
         return
     choice.set(f"{need}, so the run has rounds.", algorithm="fedavgm")
     if not obstacle and not (spec.privacy and spec.privacy.noise_multiplier):
         choice.prefer("rounds do best from a fitted head.", closed_form_start=_START_SHARE)
     if choice.spec().closed_form:
+        prefer_layer_vote(choice, dataset)
         prefer_refinement(choice, signal)
     reads_images = choice.spec().model.adaptation.adapts_backbone or model.changes_network
     _choose_length(choice, users, _COHORT_ON_IMAGES if reads_images else _COHORT_ON_FEATURES)

@@ -26,6 +26,12 @@ class RefinementSettings(Settings):
         at_least=0,
         at_most=1000,
     )
+    choose_layer: bool | None = setting(
+        None,
+        "Spend 3% of the closed form's budget to choose which stage of a ResNet the head reads, up "
+        "to --feature_block. auto does so unless you give --feature_block or --feature_grid.",
+        fallback=False,
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -11,13 +11,17 @@ import math
 import numpy as np
 from scipy import special
 
+from filmfed.console import log
 from filmfed.errors import InputError
-from filmfed.models.classifier import Normalization
+from filmfed.imagesets.dataset import Split
+from filmfed.training.task import Task
+from filmfed.models.classifier import Model, Normalization
 from filmfed.models.weights import Weights
-from filmfed.spec.methods import MOST_CLOSED_FORM_FEATURES
-from filmfed.training.closed_form import calibration, statistics
+from filmfed.spec.methods import MOST_CLOSED_FORM_FEATURES, ClosedFormSpec
+from filmfed.training.closed_form import calibration, layer_vote, statistics
 from filmfed.training.closed_form.means import Noisy, PrivateMeans
 
+LAYER = "layer"
 _FEATURE_NORM = 10.0  # Near that of raw features, so that later rounds take the usual rates.
 _MOMENTUM = 0.5
 # Both are in units of the norm of the discriminant, and were chosen on held-out users.
@@ -62,19 +66,33 @@ def check_fits_closed_form(shape: tuple[int, ...]) -> None:
         )
 
 
-def fit_head(means: PrivateMeans, width: int, multi_label: bool, refinement_steps: int) -> Weights:
+def fit_head(means: PrivateMeans, spec: ClosedFormSpec, task: Task, train: Split) -> Weights:
     """Fits the head from private means, and returns its arrays.
 
     Args:
       means: The engine's means over its records.
-      width: The number of features.
-      multi_label: Whether an example can have several labels.
-      refinement_steps: The gradient steps that follow the solution. With any, it is calibrated too.
+      spec: The steps of the fit.
+      task: The model. If a layer is chosen, it is cut there.
+      train: The records' examples.
 
     Returns:
-      The head's "kernel", [features, classes], and "bias", and the "centre" and "scale", each
-        [features], that are applied to features of norm 1 before it.
+      The head's "kernel", [features, classes], and "bias"; the "centre" and "scale", each
+      [features], that are applied to features of norm 1 before it; and any chosen "layer".
     """
+    chosen = {}
+    if spec.chooses_layer:
+        layers = task.show_every_layer()
+        votes = means.of_votes(functools.partial(layer_vote.vote, layers), task.features(train))
+        block, grid, *_ = layer_vote.elected(layers, votes)
+        log.info("The vote chose --feature_block=%d --feature_grid=%d.", block, grid)
+        task.cut_at(block, grid)
+        chosen[LAYER] = np.array([block, grid])
+    width = math.prod(task.classifier.feature_shape)
+    return chosen | solved(means, width, task.classifier.multi_label, spec.refinement_steps)
+
+
+def solved(means: PrivateMeans, width: int, multi_label: bool, refinement_steps: int) -> Weights:
+    """Returns the arrays of a head on `width` features, after so many steps of refinement."""
     first = means.of_rows(statistics.centre_rows, statistics.CENTRE_CLIP)
     centre = first.mean[:width]
     if refinement_steps:
@@ -127,13 +145,16 @@ def _calibrated(means: PrivateMeans, head: _Head) -> _Head:
     return dataclasses.replace(head, kernel=scale * head.kernel, bias=scale * head.bias)
 
 
-def weights_and_normalization(
-    arrays: Weights, feature_shape: tuple[int, ...]
-) -> tuple[Weights, Normalization]:
-    """Returns the arrays of `fit_head` as a classifier's weights and its normalization.
+def model_with_head(task: Task, arrays: Weights) -> Model:
+    """Returns the task's model with the head that `fit_head` gave, and cuts it at that layer.
 
     Features that are maps are normalized in their own shape, and flattened only for the head.
     """
-    centre, scale = (arrays[name].reshape(feature_shape) for name in ("centre", "scale"))
-    weights = {"head.bias": arrays["bias"], "head.weight": arrays["kernel"]}
-    return weights, Normalization("l2", offset=centre, scale=scale)
+    if LAYER in arrays:
+        task.cut_at(*arrays[LAYER].tolist())
+    classifier = task.classifier
+    centre, scale = (arrays[name].reshape(classifier.feature_shape) for name in ("centre", "scale"))
+    normalization = Normalization("l2", offset=centre, scale=scale)
+    head = {"head.bias": arrays["bias"], "head.weight": arrays["kernel"]}
+    fitted = dataclasses.replace(classifier, normalization=normalization)
+    return Model(fitted, classifier.initial_weights() | head)
