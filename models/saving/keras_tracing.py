@@ -114,7 +114,7 @@ class Tracer(Layers):
         part = "kernel" if marks.get("rule") else "weight"
         if f"{name}.{part}" in self.values:
             read = x if stride in (1, size) else pad(x, size // 2)
-            if size == 1 and stride > 1 and f"{name}.{part}" in self._trained:  # See `convolve`.
+            if size == 1 and stride > 1:  # See `convolve`.
                 read, stride = tf.nn.avg_pool2d(x, 1, stride, "VALID"), 1
             config = {"filters": filters, "kernel_size": size, "strides": stride, "use_bias": False}
             padding = "same" if stride == 1 else "valid"
