@@ -125,7 +125,7 @@ def main() -> None:
     parser.add_argument("--backbones", nargs="+", choices=PRETRAINED, default=PRETRAINED)
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
     parser.add_argument("--lanczos", action="store_true", help="Train with --lanczos_size.")
-    parser.add_argument("--data_path", default="../shared/data/cifar10.npz", help="For quantized.")
+    parser.add_argument("--data_path", help="For quantized, a .npz file with a test split.")
     parser.add_argument("--image_size", type=int, default=112, help="For quantized.")
     options = parser.parse_args()
     {"agreement": agreement, "quantized": quantized}[options.part](options)

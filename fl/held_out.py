@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from filmfed.models.split_scores import SplitScores
-
 if TYPE_CHECKING:  # A run reads and checks its data before TensorFlow loads.
+    from filmfed.models.split_scores import SplitScores
     from filmfed.models.weights import Weights
 
 
@@ -35,8 +34,10 @@ class HeldOut:
     num_classes: int = 1
 
     @functools.cached_property
-    def scores(self) -> SplitScores:
+    def scores(self) -> "SplitScores":
         """The model's standard scores, which never hold all the logits of a large split."""
+        from filmfed.models.split_scores import SplitScores  # It is too slow for --help.
+
         predict = functools.partial(self.predict, self.weights)
         return SplitScores(predict, self.labels, self.num_classes)
 

@@ -1,5 +1,6 @@
 """TensorFlow Federated, and its computations as plain graphs. Import `tff` from here alone."""
 
+import atexit
 from typing import Any
 
 from filmfed.backend import tf
@@ -8,6 +9,8 @@ from filmfed.errors import InputError
 from filmfed.fl.tff_bridge.map_reduce import Graph, MapReduceGraphs
 
 tff = import_tff()
+# The destructor of TFF's stock context prints an error if it runs while Python shuts down.
+atexit.register(tff.test.set_no_default_context)
 
 __all__ = ["cannot_run", "graph_of", "initial_state", "map_reduce_graphs", "tff"]
 

@@ -80,7 +80,8 @@ def test_flags_give_the_task_and_the_classes(tmp_path):
     assert dataset.train.labels.tolist() == [2, 0, 2]
     several = listed(tmp_path, text.removesuffix("x"), classes='w,"y, z",x', task="multi_label")
     assert several.train.labels.tolist() == [[0, 0, 1], [0, 1, 0], [0, 0, 0]]
-    assert listed(tmp_path, text, task="multi_label").train.labels.tolist()[1] == [0, 1]
+    whole = listed(tmp_path, text, task="multi_label", label_separator="")
+    assert whole.train.labels.tolist()[1] == [0, 1]
     np.savez(tmp_path / "one_hot", x_train=PIXELS, y_train=np.eye(2)[LABELS])
     assert load(tmp_path / "one_hot.npz", task="single_label").train.labels.tolist() == LABELS
 

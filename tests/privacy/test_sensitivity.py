@@ -32,7 +32,7 @@ REPEATERS = {
     centralized.AttackConfig: "train",
 }
 # Each flag, at a value that suits the data with any of the records.
-FACTS = {"pixel_max": 256, "task": "multi_label", "classes": "0,1,2,3"}
+FACTS = {"encoding": "cp1252", "pixel_max": 256, "task": "multi_label", "classes": "0,1,2,3"}
 DRAWS = ("num_clients", "examples_per_class", "num_examples")
 CANARIES = 4
 ROUNDING = 1e-3

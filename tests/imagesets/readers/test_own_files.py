@@ -154,7 +154,7 @@ def test_names_that_look_alike_are_pointed_out(photos, notices):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "name"), [("cp1252", "café"), ("cp932", "表"), ("cp1251", "кот"), ("gbk", "小猫")]
+    ("encoding", "name"), [("cp1252", "café"), ("cp932", "表"), ("cp1251", "кот"), ("gbk", "大象")]
 )
 def test_a_manifest_in_a_code_page_is_read_only_with_its_name(photos, encoding, name):
     text = f"path,label\n{FILES[1]},dog\n{FILES[2]},{name}\n"

@@ -33,7 +33,7 @@ def annotations_of(
     parse = functools.partial(items_in, commas_separate=is_plural, separator=separator)
     items = parsed(table, column, parse)
     if separator is None and all(isinstance(cell, str) for cell in table.columns[column]):
-        _refuse_joined_names(table, title, items, settings.task)
+        _refuse_joined_names(table, title, items, settings)
     labels, classes = _without_indicators(table, items)
     found = Annotations(labels, splits, clients_in(table, columns, splits), classes)
     may_be_empty = settings.task == "multi_label" or any(len(names) > 1 for names in labels)
@@ -45,19 +45,20 @@ def annotations_of(
 
 
 def _refuse_joined_names(
-    table: Table, title: str, items: list[tuple[str, ...]], task: str | None
+    table: Table, title: str, items: list[tuple[str, ...]], settings: DataSettings
 ) -> None:
     """Labels that spaces join would be read as one class for each combination."""
     if any(len(names) > 1 for names in items):
         return
     words = {names[0]: set(re.split(r"[\s,+&/]+", names[0])) for names in items if names}
-    expects_several = task == "multi_label" or column_key(title) == "tags"
+    expects_several = settings.task == "multi_label" or column_key(title) == "tags"
+    declared = set(settings.listed("classes"))
     is_plural = column_key(title).endswith(PLURAL)
     is_recombined = len(words) > len(set().union(*words.values()))
     for name, parts in words.items():
         are_classes = [part in words for part in parts]
         is_doubtful = all(are_classes) or (is_plural and (any(are_classes) or is_recombined))
-        if len(parts) > 1 and (expects_several or is_doubtful):
+        if len(parts) > 1 and name not in declared and (expects_several or is_doubtful):
             separator = re.findall("[,+&/]", name) or [" "]
             raise InputError(
                 f"{table.where(items.index((name,)))}: {name!r} could be one label or several. "
