@@ -229,7 +229,7 @@ def test_charged_trials_and_their_scores_have_their_noise_afresh(tmp_path, monke
 
     monkeypatch.setattr("filmfed.privacy.search.Search.draw_count", lambda *_: 2)
     monkeypatch.setattr(
-        "filmfed.models.prediction.Predictor.logits", lambda *_: np.zeros((USERS, 3))
+        "filmfed.models.prediction.Predictor.logits", lambda *given: np.zeros((len(given[-1]), 3))
     )
     monkeypatch.setattr(ChargedSearch, "_score", repeated)
     with spying() as releases:
