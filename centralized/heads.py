@@ -19,9 +19,12 @@ def classifier_with(head: HeadSpec, linear: Classifier) -> Classifier:
     *sides, channels = linear.feature_shape
     groups = head.norm_groups or (math.gcd(channels, _GROUPS_OF_MAPS) if sides else 1)
     has_hidden_layer = head.kind == "mlp" or (head.kind == "cnn" and channels == 3)
+    normalization = linear.normalization  # A head from the classes' names has one already.
+    if head.normalization != "none":
+        normalization = Normalization(head.normalization, groups)
     classifier = dataclasses.replace(
         linear,
-        normalization=Normalization(head.normalization, groups),
+        normalization=normalization,
         cnn=head.kind == "cnn",
         hidden_units=head.hidden_units if has_hidden_layer else 0,
     )

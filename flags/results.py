@@ -18,7 +18,9 @@ def _scores(result: Mapping[str, Any]) -> Iterator[str]:
     for split in ("test", "validation"):
         for name, words in _SCORES.items():
             if (score := (result.get(split) or {}).get(name)) is not None:
-                yield f"{split} {words} {score:.1%}"
+                zero_shot = result[split].get(f"zero_shot_{name}")
+                before = "" if zero_shot is None else f" ({zero_shot:.1%} from the names alone)"
+                yield f"{split} {words} {score:.1%}{before}"
 
 
 def _caveats(privacy: Mapping[str, Any]) -> list[str]:

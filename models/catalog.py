@@ -25,8 +25,8 @@ class BackboneEntry:
       image_size: The side of its input, unless the user gives another.
       has_options: Whether it uses --width, --feature_block and --feature_grid.
       has_weights: False for a fixed transform.
-      text_encoder: "module:function", if the model also embeds texts. The function takes the file
-        of weights and the texts, and returns [texts, features].
+      text_encoder: "module:function", if the model also embeds texts. The function takes the
+        `BackboneSettings` and the texts, and returns what `text_head` does.
     """
 
     architecture: str
@@ -67,7 +67,7 @@ BACKBONES = {
         "filmfed.models.backbones.siglip:siglip_base",
         "google/siglip-base-patch16-224",
         has_options=False,
-        text_encoder="filmfed.models.backbones.siglip:embed_texts",
+        text_encoder="filmfed.models.backbones.siglip:head_of_texts",
     ),
     "mobilenetv3_small": BackboneEntry(
         "filmfed.models.backbones.mobilenet:mobilenet_v3_small",
@@ -102,6 +102,11 @@ _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 def is_repository(model_type: str) -> bool:
     """Returns whether it names a checkpoint on Hugging Face, and not a row of the table."""
     return model_type not in BACKBONES and bool(_REPOSITORY.fullmatch(model_type))
+
+
+def reads_text(model_type: str) -> bool:
+    """Returns whether the model can turn the names of classes into a head."""
+    return model_type in BACKBONES and BACKBONES[model_type].text_encoder is not None
 
 
 def is_built_in(model_type: str) -> bool:
@@ -164,7 +169,9 @@ class BackboneSettings(Settings):
         if self.random_weights and self.restore_model_path:
             raise InputError("Give --random_weights or --restore_model_path, not both.")
         if self.random_weights:  # A ResNet's last stage alone, so as not to wait for TensorFlow.
-            channels = self.width * 2 ** ((self.feature_block or self.fallback("feature_block")) - 1)
+            channels = self.width * 2 ** (
+                (self.feature_block or self.fallback("feature_block")) - 1
+            )
             require_memory(8 * 31 * channels**2, f"--width={self.width}")
 
 
@@ -214,9 +221,29 @@ def as_adaptation(adaptation: Adaptation | str) -> Adaptation:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelSettings(AdaptationSettings, DeviceSettings, BackboneSettings):
+class PromptSettings(Settings):
+    """Class names"""
+
+    prompt: str = setting(
+        "a photo of a {}.",
+        "The sentence that describes a class to a model that reads text, with {} for its name.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "{}" not in self.prompt:
+            raise InputError(
+                "--prompt needs {} where the class's name goes, as in --prompt='a photo of a {}.'"
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelSettings(PromptSettings, AdaptationSettings, DeviceSettings, BackboneSettings):
     """Adaptation"""
 
+    text_prior: bool = setting(
+        True, "With a model that reads text, such as siglip_base, start from the classes' names."
+    )
     augment: bool = setting(False, "Random crops and flips of training images.")
     cached_views: int = setting(
         4,

@@ -29,6 +29,10 @@ from filmfed.models.ops.layers import Layers
 from filmfed.models.ops.norms import group_moments
 from filmfed.models.weights import Weights, WeightSpec
 
+FEATURE_NORM = (
+    10.0  # Near that of raw features. Those of norm 1 are scaled to it, for the usual rates.
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Normalization:
@@ -59,6 +63,16 @@ class Normalization:
             x -= self.offset.astype(np.float32)
         return x if self.scale is None else x * self.scale.astype(np.float32)
 
+    def head_after(self, kernel: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the head on these features that acts as the given one does on those of norm 1."""
+        if self.kind == "group":  # Up to the mean that it subtracts, which is small.
+            kernel = kernel / math.sqrt(len(kernel))
+        if self.offset is not None:
+            bias = bias + self.offset @ kernel
+        if self.scale is not None:
+            kernel = kernel / self.scale[:, None]
+        return kernel.astype(np.float32), bias.astype(np.float32)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Classifier:
@@ -77,6 +91,7 @@ class Classifier:
       hidden_units: The width of a tanh layer before the output, or 0 for none.
       has_head: False if the extractor gives the logits itself.
       own_loss: The user's loss, in place of the cross-entropy.
+      text_head: The "kernel" and "bias", on features of norm 1, at which a linear head starts.
     """
 
     extractor: Extractor | None
@@ -91,6 +106,7 @@ class Classifier:
     hidden_units: int = 0
     has_head: bool = True
     own_loss: Loss | None = None
+    text_head: Weights | None = None
 
     def __post_init__(self) -> None:
         normalizes = self.normalization.kind != "none" or self.normalization.offset is not None
@@ -114,6 +130,13 @@ class Classifier:
                 f"--adaptation={adaptation.name} to train. Use --adaptation=head."
             )
         return dataclasses.replace(adapted, constants=self.constants or adapted.constants)
+
+    def starting_from(self, text_head: Weights) -> "Classifier":
+        """Returns the classifier whose head starts there, and so reads features of one norm."""
+        normalization = Normalization(
+            "l2", scale=np.full(self.feature_shape, FEATURE_NORM, np.float32)
+        )
+        return dataclasses.replace(self, text_head=text_head, normalization=normalization)
 
     def statistics(self) -> Weights:
         """Returns the "offset" and the "scale" of the normalization, of those that it has."""
@@ -152,7 +175,8 @@ class Classifier:
     def initial_weights(self, seed: int = 0) -> Weights:
         """Returns the starting values of the trained weights, sorted by name.
 
-        The output layer starts at zero, and any other layers of the head are drawn from `seed`.
+        The output layer starts at zero or at the `text_head`. Any other layers of the head are drawn
+        from `seed`.
         """
         weights = {name: value.copy() for name, value in self.adapted.initial.items()}
         weights |= self._cnn.random_weights(seed)
@@ -165,6 +189,10 @@ class Classifier:
         if self.has_head:
             weights["head.weight"] = np.zeros((width, self.num_classes), np.float32)
             weights["head.bias"] = np.zeros(self.num_classes, np.float32)
+        if self.text_head:
+            weights["head.weight"], weights["head.bias"] = self.normalization.head_after(
+                **self.text_head
+            )
         return dict(sorted(weights.items()))
 
     def batch_spec(self) -> Batch:

@@ -12,10 +12,15 @@ from filmfed.centralized.learner import Job, SolvedHead
 from filmfed.devices.feeds.inputs import Inputs
 from filmfed.errors import InputError
 from filmfed.imagesets.storage.content_hashes import content_hashes
-from filmfed.runs.checkpoints import Arrays
 from filmfed.models.classifier import Normalization
+from filmfed.runs.checkpoints import Arrays
 from filmfed.spec.methods import ClosedFormSpec
-from filmfed.training.closed_form.fitting import LAYER, check_fits_closed_form, fit_head, model_with_head
+from filmfed.training.closed_form.fitting import (
+    LAYER,
+    check_fits_closed_form,
+    fit_head,
+    model_with_head,
+)
 from filmfed.training.closed_form.means import Balance, Factors, Noisy, Rows, Vote
 from filmfed.training.closed_form.statistics import label_rows, unit
 from filmfed.training.loop import Row

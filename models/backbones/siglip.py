@@ -8,14 +8,17 @@ import numpy as np
 
 from filmfed.backend import tf
 from filmfed.extras import import_extra
+from filmfed.imagesets.storage.index_cache import cached_index
 from filmfed.models.backbones import weight_files
 from filmfed.models.backbones.vit import B16, CLIP, Transformer
+from filmfed.models.catalog import BACKBONES, BackboneSettings
 from filmfed.models.ops.layers import Layers, Options
-from filmfed.models.weights import WeightSpec, WeightStore
+from filmfed.models.weights import Weights, WeightSpec, WeightStore
 
 _TOKENS, _VOCABULARY = 64, 32_000
 _END = "</s>"  # It ends each text, and pads it to the length that the model was trained on.
 _TEXTS_AT_ONCE = 16
+_TOKENIZER = "tokenizer.json"
 
 
 class _ImageEncoder(Transformer):
@@ -67,6 +70,30 @@ _TEXTS = _TextEncoder(
 def siglip_base(layers: Layers, images: tf.Tensor, options: Options) -> tf.Tensor:
     """Returns SigLIP-B/16's embeddings, [images, 768], for images with pixels from 0 to 1."""
     return _IMAGES(layers, 2 * images - 1)
+
+
+def head_of_texts(settings: BackboneSettings, texts: Sequence[str]) -> Weights:
+    """Returns SigLIP's own logits for these texts, as the "kernel" and the "bias" of a head.
+
+    The text encoder runs once, and its result is cached.
+    """
+    repository = str(BACKBONES[settings.model_type].repository)
+    if settings.restore_model_path:
+        weights = weight_files.located(settings.restore_model_path)
+    else:
+        weights = weight_files.downloaded(repository)
+
+    def build() -> Weights:
+        tokenizer = weights.with_name(_TOKENIZER)
+        if not tokenizer.is_file():
+            tokenizer = weight_files.downloaded(repository, _TOKENIZER)
+        embeddings = embed_texts(weights, tokenizer, texts).T
+        scalars = dict.fromkeys(["logit_scale", "logit_bias"], (1,))
+        log_scale, bias = weight_files.WeightFile(weights, scalars, settings.model_type).values()
+        kernel = np.exp(log_scale) * embeddings / np.linalg.norm(embeddings, axis=0)
+        return {"kernel": kernel, "bias": np.repeat(bias, len(texts))}
+
+    return cached_index([weights], ("texts", list(texts)), build)
 
 
 def embed_texts(weights: Path, tokenizer: Path, texts: Sequence[str]) -> np.ndarray:

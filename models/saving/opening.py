@@ -4,7 +4,7 @@ import dataclasses
 import json
 import warnings
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,10 +16,14 @@ from filmfed.devices.gpus import usable_gpus
 from filmfed.devices.placement import Placement
 from filmfed.errors import InputError
 from filmfed.extras import import_extra
+from filmfed.models.backbones.backbone import load_extractor
+from filmfed.models.catalog import BackboneSettings
+from filmfed.models.classifier import Classifier
 from filmfed.models.prediction import Predictor
 from filmfed.models.saving import keras_files
 from filmfed.models.saving.formats import facts_of
 from filmfed.models.saving.trained import TrainedModel
+from filmfed.models.text_head import text_head
 
 _BATCH_SIZE = 16
 # A function from a float32 batch to logits, the shape of one input, and the metadata.
@@ -48,6 +52,19 @@ class OpenModel:
         return cls(
             lambda inputs: predictor.logits(trained.weights, inputs), shape, facts_of(trained)
         )
+
+    @classmethod
+    def of_names(cls, backbone: BackboneSettings, names: Sequence[str], prompt: str) -> Self:
+        """Returns a model that was never trained, whose head comes from the classes' names."""
+        extractor = load_extractor(backbone)
+        classifier = Classifier(
+            extractor=extractor, feature_shape=extractor.feature_shape, num_classes=len(names)
+        ).starting_from(text_head(backbone, names, prompt))
+        model = cls.of_run(
+            TrainedModel(classifier, classifier.initial_weights(), tuple(names), None)
+        )
+        statement = "These labels come from the classes' names alone. No data was trained on."
+        return dataclasses.replace(model, facts=model.facts | {"privacy_statement": statement})
 
     @classmethod
     def of_export(cls, path: Path) -> Self:

@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from filmfed.errors import InputError, suggestion
+from filmfed.imagesets.settings import DataSettings
+from filmfed.models.catalog import BackboneSettings, PromptSettings, reads_text
+from filmfed.models.text_head import are_telling
 from filmfed.privacy.guarantee import Guarantee
 from filmfed.runs.migrations import migrated_result
 from filmfed.settings import Settings, setting
@@ -54,12 +57,16 @@ class TrainedRunSettings(Settings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PredictConfig(TrainedRunSettings):
+class PredictConfig(PromptSettings, TrainedRunSettings):
     """Data"""
 
     data_path: str | None = setting(
         None, "An image, a folder of images, or a data set, of which the test split is used."
     )
+    classes: str | None = setting(
+        None, "In place of --run_dir, the names to choose among, as one line of CSV."
+    )
+    model_type: str = setting("siglip_base", "With --classes, the model that reads their names.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -97,7 +104,10 @@ class Predictions:
 
 
 def predict(config: PredictConfig) -> Predictions:
-    """Returns a run's or an export's predictions for the images, or test split, at `data_path`."""
+    """Returns the predictions for the images, or the test split, at `data_path`.
+
+    They are those of a run or an export, or else come from the names of `classes` alone.
+    """
     from scipy import special
 
     from filmfed.imagesets.dataset import Dataset, Images, Split, Vectors
@@ -123,7 +133,7 @@ def predict(config: PredictConfig) -> Predictions:
     else:
         wanted = "images" if takes_images else f"vectors of {shape[0]}"
         raise InputError(
-            f"{config.run_dir} takes {wanted}, which {config.data_path} does not hold."
+            f"{config.run_dir or config.model_type} takes {wanted}, which {config.data_path} does not hold."
         )
     privacy = migrated_result(facts, None).get("privacy")
     return Predictions(
@@ -137,6 +147,8 @@ def predict(config: PredictConfig) -> Predictions:
 
 
 def _opened(config: PredictConfig) -> "OpenModel":
+    if config.classes:
+        return _from_names(config)
     path = Path(config.run_dir or "").expanduser()
     is_file = path.suffix.lower() in _WRITERS.keys() - {_FOLDER} and not path.is_dir()
     is_export = config.run_dir and (is_file or (path / "saved_model.pb").is_file())
@@ -147,6 +159,22 @@ def _opened(config: PredictConfig) -> "OpenModel":
     from filmfed.models.saving.opening import OpenModel
 
     return OpenModel.of_run(trained) if trained else OpenModel.of_export(path)
+
+
+def _from_names(config: PredictConfig) -> "OpenModel":
+    names = DataSettings(classes=config.classes).listed("classes")
+    if config.run_dir:
+        raise InputError("A run has its own classes. Give --run_dir or --classes, not both.")
+    if not reads_text(config.model_type):
+        raise InputError(f"{config.model_type} cannot read names. Use --model_type=siglip_base.")
+    if len(names) < 2 or not are_telling(names):
+        raise InputError("--classes needs two or more names in words, as in --classes=cat,dog.")
+
+    from filmfed.models.saving.opening import OpenModel
+
+    path = config.restore_model_path
+    backbone = BackboneSettings(model_type=config.model_type, restore_model_path=path)
+    return OpenModel.of_names(backbone, names, config.prompt)
 
 
 def load_keras_model(run_dir: str | Path, restore_model_path: str | None = None) -> Any:

@@ -18,7 +18,6 @@ from filmfed.spec.groups import (
 )
 from filmfed.spec.methods import (
     CentralMethod,
-    ClosedFormSpec,
     DescentSpec,
     LangevinSpec,
     OptimizerSpec,
@@ -124,7 +123,12 @@ def _spec(
         seed=flags("seed"),
         data=flags.group(DataSettings),
         examples=flags.group(ExampleSettings),
-        model=shared.model_of(flags, may_augment=may_augment, is_automatic=is_automatic),
+        model=shared.model_of(
+            flags,
+            may_augment=may_augment,
+            is_automatic=is_automatic,
+            has_linear_head=head.kind == "linear",
+        ),
         privacy=privacy,
         head=head,
         method=method,

@@ -52,6 +52,7 @@ class ModelSpec:
       augment: Whether training images are cropped and flipped at random.
       cached_views: How many such views of each image are cached. With 0, each view is new.
       mixed_precision: Whether the backbone runs in bfloat16, which visibly changes its features.
+      prompt: If the head starts from the classes' names, the sentence that describes each.
     """
 
     backbone: BackboneSettings
@@ -59,6 +60,7 @@ class ModelSpec:
     augment: bool = False
     cached_views: int = 0
     mixed_precision: bool = False
+    prompt: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from typing import TypeVar
 from filmfed.devices.settings import DeviceSettings
 from filmfed.errors import InputError
 from filmfed.models.adaptation import Adaptation
-from filmfed.models.catalog import BACKBONES, HUB, AdaptationSettings, BackboneSettings
+from filmfed.models.catalog import BACKBONES, HUB, AdaptationSettings, BackboneSettings, reads_text
 from filmfed.privacy.settings import PrivacySettings
 from filmfed.runs.settings import FolderSettings, WorkerSettings
 from filmfed.spec.configs.shared import DEFAULT_REFINEMENT_STEPS
@@ -74,13 +74,16 @@ def closed_form_of(flags: FlagReader) -> ClosedFormSpec:
     )
 
 
-def model_of(flags: FlagReader, *, may_augment: bool, is_automatic: bool) -> ModelSpec:
+def model_of(
+    flags: FlagReader, *, may_augment: bool, is_automatic: bool, has_linear_head: bool = True
+) -> ModelSpec:
     """Returns the network.
 
     Args:
       flags: Those of a command that trains a classifier.
       may_augment: Whether the method can train on augmented images.
       is_automatic: Whether `auto` is still to choose the adaptation, unless that is given.
+      has_linear_head: Only such a head can start from the classes' names.
     """
     backbone, adaptation = _backbone_of(flags), _adaptation_of(flags)
     is_open = is_automatic and not flags.config.is_given("adaptation")
@@ -89,12 +92,16 @@ def model_of(flags: FlagReader, *, may_augment: bool, is_automatic: bool) -> Mod
     augment = may_augment and flags("augment")
     may_cache = is_open or "backbone" in flags.own_parts or not adaptation.adapts_backbone
     is_built_in = not _NOT_BUILT_IN.intersection(flags.own_parts)
+    takes_names = (
+        reads_text(backbone.model_type) and has_linear_head and not backbone.random_weights
+    )
     return ModelSpec(
         backbone=backbone,
         adaptation=adaptation,
         augment=augment,
         cached_views=flags("cached_views") if augment and may_cache else 0,
         mixed_precision=is_built_in and flags("mixed_precision"),
+        prompt=flags("prompt") if takes_names and flags("text_prior") else None,
     )
 
 

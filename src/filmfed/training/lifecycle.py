@@ -218,6 +218,8 @@ def _finish(run: RunFolder, request: Request, training: Training, result: dict[s
         splits = {name: training.splits[name] for name in training.data.held_out}
         return {name: training.scores_by_record(model, split) for name, split in splits.items()}
 
+    if training.task.classifier.text_head and result.get("test"):
+        result["test"] |= training.task.zero_shot_scores(training.splits["test"])
     guarantee = Guarantee.from_dict(result["privacy"]) if result["privacy"] else None
     if guarantee and training.data.held_out and is_protected(run.config, result):
         secret = spending.secret_of(run, request, training.plan, training.fixed_facts, None)

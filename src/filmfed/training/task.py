@@ -23,11 +23,13 @@ from filmfed.models.classifier import Classifier, Model
 from filmfed.models.extractor import Extractor
 from filmfed.models.feature_cache import CacheFiller
 from filmfed.models.loss import check_loss
+from filmfed.models.metrics import headline
 from filmfed.models.own.checks import check_network, check_whole_model, made_up_step
 from filmfed.models.parts import ModelParts
 from filmfed.models.prediction import Predictor
 from filmfed.models.purity import blamed_on
 from filmfed.models.saving.trained import save_trained, stored_layer, stored_model
+from filmfed.models.text_head import are_telling, text_head
 from filmfed.spec.run import Execution, ModelSpec
 
 
@@ -98,6 +100,11 @@ class Task:
             has_head=self.parts.model is None,
             own_loss=self.parts.loss,
         )
+        if spec.prompt and are_telling(dataset.class_names):
+            head = text_head(spec.backbone, dataset.class_names, spec.prompt)
+            classifier = classifier.starting_from(head)
+        elif spec.prompt:
+            log.info("The classes' names say nothing of their images, so they are not used.")
         self._check_parts(classifier)
         if self.parts.named() or (self.extractor and not is_built_in(self.extractor.model_type)):
             self.placement = self.placement.able_to_run(
@@ -211,6 +218,13 @@ class Task:
         if layer := stored_layer(folder):
             self.cut_at(*layer)
         return stored_model(folder, self.classifier)
+
+    def zero_shot_scores(self, split: Split) -> dict[str, float]:
+        """Returns the main score of the head from the classes' names, before any training."""
+        untrained = dataclasses.replace(self.classifier, extractor=None)
+        scores = self.predictor(untrained).scores(untrained.initial_weights(), self.features(split))
+        name, value = headline(scores.pooled())
+        return {f"zero_shot_{name}": value}
 
     def predictor(self, classifier: Classifier) -> Predictor:
         """Returns what runs a classifier over this task's inputs, to score it."""

@@ -14,15 +14,14 @@ from scipy import special
 from filmfed.console import log
 from filmfed.errors import InputError
 from filmfed.imagesets.dataset import Split
-from filmfed.training.task import Task
-from filmfed.models.classifier import Model, Normalization
+from filmfed.models.classifier import FEATURE_NORM, Model, Normalization
 from filmfed.models.weights import Weights
 from filmfed.spec.methods import MOST_CLOSED_FORM_FEATURES, ClosedFormSpec
 from filmfed.training.closed_form import calibration, layer_vote, statistics
 from filmfed.training.closed_form.means import Noisy, PrivateMeans
+from filmfed.training.task import Task
 
 LAYER = "layer"
-_FEATURE_NORM = 10.0  # Near that of raw features, so that later rounds take the usual rates.
 _MOMENTUM = 0.5
 # Both are in units of the norm of the discriminant, and were chosen on held-out users.
 _FIRST_HEAD_NORM = 0.8
@@ -111,7 +110,7 @@ def solved(means: PrivateMeans, width: int, multi_label: bool, refinement_steps:
     if refinement_steps:
         head = _calibrated(means, _refined(means, head, sums, refinement_steps))
 
-    scale = _FEATURE_NORM / math.sqrt(variance)
+    scale = FEATURE_NORM / math.sqrt(variance)
     arrays = {
         "kernel": whitening @ head.kernel / scale,
         "bias": head.bias,
