@@ -23,7 +23,7 @@ from filmfed.models.classifier import Classifier
 from filmfed.models.gradients import Gradients, Tensors
 from filmfed.models.own.keras_variables import tf_variable
 from filmfed.models.prediction import physical_batch
-from filmfed.models.saving.keras_models import trainable_model
+from filmfed.models.saving.keras_models import logits_of, trainable_model
 from filmfed.privacy.mechanisms.queries import tf_privacy_with_optimizers
 from filmfed.spec.methods import DescentSpec
 from filmfed.training.means import Mean
@@ -126,7 +126,7 @@ class TfPrivacyEngine:
         def add(sums: Sums, example: tuple[tf.Tensor, tf.Tensor]) -> Sums:
             x, y = (part[None] for part in example)
             with tf.GradientTape() as tape:
-                loss = self._loss(y, self._model(tf.cast(x, tf.float32), training=False))
+                loss = self._loss(y, logits_of(self._model, x))
             variables = list(self._variables.values())
             clipped = self._optimizer._compute_gradients(loss, variables, tape=tape)
             totals = {

@@ -7,7 +7,7 @@ import numpy as np
 
 from filmfed.devices.feeds.feed import feed_of
 from filmfed.devices.feeds.inputs import Inputs
-from filmfed.devices.placement import PhysicalBatch, Placement
+from filmfed.devices.placement import FEWEST_IMAGES_A_PASS, PhysicalBatch, Placement
 from filmfed.models.classifier import Classifier
 from filmfed.models.gradients import Batch
 from filmfed.models.prediction import physical_batch
@@ -43,6 +43,8 @@ class GroupedExamples(NamedTuple):
     def read(self, inputs: Inputs, placement: Placement, slots: int | None = None) -> Batch:
         """Returns the examples as a batch, which `slots` pads to that many for each group."""
         positions, keys = self.positions, self.keys
+        if not slots and len(positions) == 1 and inputs.pixel_source():
+            slots = FEWEST_IMAGES_A_PASS
         if slots:
             positions, keys = (np.resize(x, len(self.counts) * slots) for x in (positions, keys))
         examples = feed_of(inputs, placement).read(positions, keys)

@@ -13,7 +13,13 @@ from filmfed.devices.feeds.row_cache import RowCache
 from filmfed.devices.feeds.stored import shown
 from filmfed.devices.flat_function import FlatFunction
 from filmfed.devices.gpus import is_deterministic
-from filmfed.devices.placement import PhysicalBatch, Placement, ReplicaPool, products_are_rounded
+from filmfed.devices.placement import (
+    FEWEST_IMAGES_A_PASS,
+    PhysicalBatch,
+    Placement,
+    ReplicaPool,
+    products_are_rounded,
+)
 from filmfed.errors import InputError
 from filmfed.files import cache_directory, digest
 from filmfed.imagesets.dataset import Images, Split
@@ -85,7 +91,9 @@ class CacheFiller:
             if self._placement.xla:
                 pixels = feed.read(np.resize(chunk, size), keys)
             else:  # The host would decode each repeat again.
-                pixels = feed.read(chunk, keys)[np.arange(size) % len(chunk)]
+                pixels = feed.read(chunk, keys)[
+                    np.arange(max(size, FEWEST_IMAGES_A_PASS)) % len(chunk)
+                ]
             features, is_usable = _zeroed_unless_finite(extract(pixels).numpy())
             cache.write(rows[chunk], features[: len(chunk)])
             zeroed.extend(chunk[~is_usable[: len(chunk)]])

@@ -12,7 +12,7 @@ from filmfed.backend import tf
 from filmfed.devices.feeds.feed import feed_of
 from filmfed.devices.feeds.inputs import Inputs
 from filmfed.devices.flat_function import FlatFunction
-from filmfed.devices.placement import PhysicalBatch, Placement, ReplicaPool
+from filmfed.devices.placement import FEWEST_IMAGES_A_PASS, PhysicalBatch, Placement, ReplicaPool
 from filmfed.models.classifier import Classifier
 from filmfed.models.split_scores import SplitScores
 
@@ -92,7 +92,8 @@ class Predictor:
                 size = min(size, 1 << (len(wanted) - 1).bit_length())
 
             def predict(logits: FlatFunction, positions: np.ndarray) -> _Kept:
-                padded = np.resize(positions, size) if self._placement.xla else positions
+                least = size if self._placement.xla else FEWEST_IMAGES_A_PASS
+                padded = np.resize(positions, max(least, len(positions)))
                 examples = feed_of(inputs, self._placement).read(padded)
                 return keep(logits(tensors, examples).numpy()[: len(positions)], positions)
 

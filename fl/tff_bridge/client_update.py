@@ -10,7 +10,7 @@ from filmfed.models.classifier import Classifier
 from filmfed.models.gradients import Tensors
 from filmfed.models.own.graphs import PureGraph
 from filmfed.models.own.keras_variables import tf_variable
-from filmfed.models.saving.keras_models import trainable_model
+from filmfed.models.saving.keras_models import logits_of, trainable_model
 from filmfed.spec.methods import ClientSpec
 
 LossAndGradients = Callable[[Tensors, tf.Tensor, tf.Tensor], tuple[tf.Tensor, Tensors]]
@@ -28,7 +28,7 @@ def keras_gradients(classifier: Classifier) -> LossAndGradients:
 
     def on_batch(inputs: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
         with tf.GradientTape() as tape:
-            logits = model(tf.cast(inputs, tf.float32), training=False)
+            logits = logits_of(model, inputs)
             loss = tf.reduce_mean(classifier.loss(labels, logits))
         found = tape.gradient(loss, variables, unconnected_gradients="zero")
         return [loss, *(tf.reshape(found[name], x.shape) for name, x in weights.items())]

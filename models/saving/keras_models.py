@@ -9,6 +9,7 @@ from typing import Any
 
 from filmfed.backend import tf
 from filmfed.console import log
+from filmfed.devices.placement import FEWEST_IMAGES_A_PASS
 from filmfed.models.adaptations.adapted import AdaptedWeights
 from filmfed.models.backbones.backbone import Backbone, load_backbone
 from filmfed.models.backbones.small_cnn import small_cnn
@@ -78,6 +79,13 @@ def trainable_model(
         whole = _opaque("ClassifierLayer", {"classifier": classifier}, weights, shape)
         model, variables = _model([whole], inputs, weights)
     return model, {name: variables[name] for name in weights}
+
+
+def logits_of(model: tf.keras.Model, inputs: tf.Tensor) -> tf.Tensor:
+    """Returns the logits of what `trainable_model` gave, for a batch of one example or more."""
+    count = tf.shape(inputs)[0]
+    padded = tf.gather(inputs, tf.range(tf.maximum(count, FEWEST_IMAGES_A_PASS)) % count)
+    return model(tf.cast(padded, tf.float32), training=False)[:count]
 
 
 def classifier_model(trained: TrainedModel, *, resizes: bool = True) -> tf.keras.Model:

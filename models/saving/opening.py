@@ -13,7 +13,7 @@ import numpy as np
 from filmfed.backend import tf
 from filmfed.devices.feeds.inputs import Inputs
 from filmfed.devices.gpus import usable_gpus
-from filmfed.devices.placement import Placement
+from filmfed.devices.placement import FEWEST_IMAGES_A_PASS, Placement
 from filmfed.errors import InputError
 from filmfed.extras import import_extra
 from filmfed.models.prediction import Predictor
@@ -67,7 +67,9 @@ class OpenModel:
 
         def logits(inputs: Inputs) -> np.ndarray:
             batches = np.split(np.arange(len(inputs)), range(_BATCH_SIZE, len(inputs), _BATCH_SIZE))
-            return np.concatenate([call(inputs.read(each).astype(np.float32)) for each in batches])
+            batches[-1] = np.resize(batches[-1], max(len(batches[-1]), FEWEST_IMAGES_A_PASS))
+            found = [call(inputs.read(each).astype(np.float32)) for each in batches]
+            return np.concatenate(found)[: len(inputs)]
 
         size = facts.get("image_size")
         return cls(logits, (size, size, 3) if size else tuple(map(int, shape)), facts)
