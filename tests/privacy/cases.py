@@ -84,10 +84,11 @@ CANNOT_MATTER = {
         data_path dataset_name download use_fine_grained_labels image_column label_column
         client_column split_column paper_splits label_columns label_separator split_names image_dir
         layout encoding""",
+    "One more sum, which has cases of its own.": "choose_layer",
     "A plain engine, whose sums have a test of their own.": "engine",
     "The shape or the starting values of a network that sees each image alone.": """
         restore_model_path random_weights image_size width feature_block hidden_units
-        lanczos_size lora_rank lora_scale""",
+        lanczos_size lora_rank lora_scale text_prior prompt""",
     "The noise and its price, and not the sum under it.": """
         epsilon noise_multiplier delta inverse_size_delta accountant noise_seed statistics_noise
         clipped_count_stddev simulated_clients_per_round threshold_noise_ratio trial_distribution

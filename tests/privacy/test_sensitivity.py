@@ -41,6 +41,7 @@ AUGMENTED = {"model_type": "pixels", "augment": True}
 COUPLED_HUB = {"model_type": "hub with batch norm", "physical_batch_size": 3}
 LOCAL_STEPS = {"client_batch_size": 1, "validation_clients": 2, "compile": "always"}
 CLOSED_FORM = {"method": "closed_form", "refinement_steps": 0}
+VOTE = {"model_type": "resnet18", "choose_layer": True, "feature_block": 2, "refinement_steps": 0}
 FILM = {"model_type": "resnet18", "adaptation": "film", "feature_grid": 2, "augment": True}
 
 
@@ -71,6 +72,10 @@ CHOSEN = {
     "local": federated_case("ordinary", mechanism="local", compression="top_k"),
     "closed form": federated_case("ordinary", algorithm="closed_form", refinement_steps=1),
     "refined": Case("train", "vectors", "extreme", "middle", CLOSED_FORM | {"refinement_steps": 1}),
+    "users' vote": Case(
+        "fl-train", "uint8", "ordinary", "end", VOTE | {"algorithm": "closed_form"}
+    ),
+    "groups' vote": Case("train", "uint8", "ordinary", "start", VOTE | CLOSED_FORM),
     "federated search": Case("fl-sweep", "vectors", "ordinary", "start", {"charge_tuning": True}),
 }
 
@@ -162,7 +167,7 @@ def run(case, examples, earlier=()):
         complete = federated if case.command.startswith("fl") else centrally
         size = records = complete(settings, case, examples, folder)
         if settings["model_type"] == "resnet18":
-            settings |= {"random_weights": True, "width": 4, "feature_block": 1}
+            settings = {"random_weights": True, "width": 4, "feature_block": 1} | settings
         elif settings["model_type"].startswith("hub"):
             model = saved_models.Pooler if settings["model_type"] == "hub" else saved_models.Normed
             settings |= saved_models.hub_settings(model(), folder / "hub")
