@@ -1,17 +1,22 @@
 """The private choice of the layer that a closed-form head reads."""
 
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from filmfed import InputError, centralized, fl, models
+from filmfed.centralized.methods.closed_form import _MeansOverExamples
+from filmfed.devices.feeds.inputs import VectorInputs
 from filmfed.imagesets import from_arrays
 from filmfed.models.backbones.stages import Layer
 from filmfed.models.metrics import score
+from filmfed.privacy.secret import Secret
 from filmfed.runs.checkpoints import load_arrays
 from filmfed.training.closed_form import layer_vote
 from filmfed.training.closed_form.means import Noisy
+from filmfed.training.private_sums import private_sum
 
 LAYERS = [Layer(block, 1, slice(8 * block, 8 * block + 8), block == 2) for block in range(3)]
 RESNET = {"random_weights": True, "width": 2, "image_size": 16}
@@ -96,3 +101,27 @@ def test_a_given_layer_is_kept_and_a_model_without_stages_is_refused(tmp_path):
             model_type="pixels",
             choose_layer=True,
         )
+
+
+def test_one_example_moves_the_groups_votes_by_at_most_the_sensitivity(monkeypatch):
+    """The vote here turns round with any change to its group, which is the worst that one can."""
+
+    def fickle(features, labels):
+        return np.array([(-1.0) ** int(features.sum())])
+
+    def total(rows):
+        split = from_arrays({"x_train": rows, "y_train": np.arange(len(rows)) % 2}).train
+        learner = mock.Mock(**{"full_batch_multipliers.return_value": ((), [1.0])})
+        learner.classifier.num_classes = 2
+        _MeansOverExamples(learner).of_votes(fickle, VectorInputs(split, split.source))
+        return totals.pop()
+
+    def without_noise(chunks, noise, secret, clip):
+        totals.append(private_sum(chunks, 0.0, Secret(0), clip=clip) / clip)
+        return totals[-1]
+
+    totals, rows = [], np.random.default_rng(0).integers(100, size=(300, 2)).astype("f4")
+    monkeypatch.setattr("filmfed.centralized.methods.closed_form.private_sum", without_noise)
+    whole = total(rows)
+    moves = [np.abs(whole - total(np.delete(rows, row, 0))) for row in range(6)]
+    assert np.max(moves) == pytest.approx(1)
