@@ -145,7 +145,9 @@ class Learner(abc.ABC):
             return job.plan
         left = 1 - sum(job.normalizer.full_batch_shares)
         if left <= 0:
-            raise InputError("The features' statistics leave nothing of the budget for training.")
+            raise InputError(
+                "The features' statistics leave nothing of the budget for training. Raise --epsilon."
+            )
         own = list(self.full_batch_shares)
         if search and search.is_charged and not search.public_validation:
             own.append(SCORE_SHARE)

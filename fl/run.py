@@ -231,9 +231,11 @@ class FederatedTraining(Searchable):
         notes = []
         draws = []
         if self._simulation.parts.mechanism:
-            notes.append("The mechanism is your own: ε is true only if its event is.")
+            notes.append(
+                "The mechanism is your own: ε holds only if its event describes its noise."
+            )
         if self.steps and spec.rounds.mechanism.client_dropout:
-            notes.append("Clients that drop out are charged as if they had answered.")
+            notes.append("Clients that drop out count towards ε as if they had answered.")
         if self._simulation.federation.synthetic:
             notes.append("The users are made up by --partition, not real people.")
             draws.append(f"--partition={spec.clients.partition}")

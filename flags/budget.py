@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 _LEGEND = """
 ε is at δ = {delta:.6g}, and z is the noise multiplier. Bytes are for --parameters={parameters}.
-Noise and error are deviations in one coordinate, in clip norms: the error in the running sum of all
-updates, and the noise on a round's mean that, drawn independently, would give that error."""
+Noise and error are standard deviations in one coordinate, in units of the clip norm. The error is
+that of the running sum of all updates. The noise is what each round's mean would need to give the
+same error, if it were drawn independently in every round."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,7 @@ class Output(Settings):
     """Output"""
 
     runs: tuple[str, ...] = setting(
-        (), "A run folder, or a folder to search for them: print the total ε of those runs."
+        (), "A run folder, or a folder to search for runs. The command then prints their total ε."
     )
     json: bool = setting(
         False,

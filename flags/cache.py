@@ -23,7 +23,9 @@ _PRIVATE = {
 class CacheConfig(Settings):
     """Cache"""
 
-    clear: bool = setting(False, "Delete the private data. Runs compute it again as they need it.")
+    clear: bool = setting(
+        False, "Delete the private data in the cache. Runs compute it again when they need it."
+    )
 
 
 def _bytes_on_disk(path: Path) -> int:

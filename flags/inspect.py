@@ -15,9 +15,14 @@ class InspectConfig(DataSettings):
     """Sheet of samples"""
 
     sheet_path: str = setting("samples.png", "Where to save the sheet of sample images.")
-    image_size: int = setting(224, "Side that images are resized to.", at_least=8, at_most=1024)
+    image_size: int = setting(
+        224,
+        "The side, in pixels, to which the sample images are resized.",
+        at_least=8,
+        at_most=1024,
+    )
     augment: bool = setting(False, "Show the images with random crops and flips.")
-    seed: int = setting(0, "Chooses the samples.", at_least=0)
+    seed: int = setting(0, "The seed that chooses the sample images.", at_least=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -15,24 +15,24 @@ from filmfed.flags.command import Command
 from filmfed.memory import is_out_of_memory
 
 COMMANDS = {
-    "fl-train": "Federated training under user-level DP",
-    "fl-sweep": "A grid of federated runs",
-    "fl-audit": "A federated run with canary clients, and a lower bound on its ε",
-    "fl-cost": "What federated training sends, and how long its devices take",
-    "train": "Centralized few-shot training under example-level DP",
-    "sweep": "A grid of centralized runs",
-    "attack": "Membership inference (LiRA)",
+    "fl-train": "Train a model by federated learning, with privacy for each user",
+    "fl-sweep": "Run fl-train over a grid of settings and seeds",
+    "fl-audit": "Test a federated run's ε by planting canary clients",
+    "fl-cost": "Estimate the bytes and the time that federated training costs a device",
+    "train": "Train a model on data in one place, with privacy for each example",
+    "sweep": "Run train over a grid of settings and seeds",
+    "attack": "Measure what a model leaks, by a membership inference attack (LiRA)",
     "pretrain": "Learn a feature extractor on public images",
-    "probe": "A private classifier on frozen features",
-    "inspect": "How data is understood, and a sheet of sample images, before any training",
-    "budget": "The noise for an ε or the ε for a noise, or the total ε of run folders",
-    "report": "Tables and figures from run folders",
-    "predict": "Labels from a trained run",
-    "export": "A trained run as a Keras model or a SavedModel",
-    "cache": "The private data that the cache holds, and its removal",
-    "doctor": "Versions, devices, and a short check that a GPU gives the CPU's results",
+    "probe": "Train a private classifier on frozen features",
+    "inspect": "Show how your data is read, and save a sheet of sample images",
+    "budget": "Convert between ε and noise, or add up the ε of run folders",
+    "report": "Make tables and figures from run folders",
+    "predict": "Label images with a trained run or an export",
+    "export": "Write a trained run as a Keras, TFLite or ONNX file, or a SavedModel",
+    "cache": "List or delete the private data in the cache",
+    "doctor": "Print versions and devices, and check that training works on them",
 }
-_RESUME = {"resume": "Go on with a run folder, with no flags to repeat"}  # It has none of its own.
+_RESUME = {"resume": "Continue a run or a sweep from its folder"}  # It has none of its own.
 _CENTRALIZED = ("train", "sweep", "attack", "pretrain", "probe")
 _MISTAKE, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
@@ -41,8 +41,9 @@ def usage() -> str:
     """Returns the list of commands that `filmfed --help` prints."""
     rows = "\n".join(f"  {name:<10}{summary}" for name, summary in (COMMANDS | _RESUME).items())
     return (
-        f"Usage: filmfed COMMAND [--flags]\n\n{rows}\n\n"
-        "Try `fl-train --preset=demo`, or `COMMAND --help`."
+        "Usage: filmfed COMMAND [--flags]\n\n"
+        f"filmfed fine-tunes pretrained image models under differential privacy.\n\n{rows}\n\n"
+        "Start with `fl-train --preset=demo`. `COMMAND --help` explains one command."
     )
 
 

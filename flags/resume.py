@@ -15,8 +15,8 @@ from filmfed.spec.request import COMMANDS
 
 HELP = """Usage: filmfed resume RUN_DIR [--flags]
 
-Goes on with the run or the sweep in RUN_DIR, under the flags that it began with.
-Any flag of its own command may follow, and takes the place of the stored value.
+Continues the run or the sweep in RUN_DIR, with the flags that it was started with.
+You may add any flag of the original command, and it overrides the stored value.
 
 Examples:
   filmfed resume runs/photos

@@ -42,7 +42,7 @@ def print_total(folders: Sequence[str], config: BudgetConfig, *, as_json: bool) 
     print()
     for number, group in enumerate(groups if len(groups) > 1 else (), 1):
         print(Total.of(group, delta=config.delta).sentence(f"on data {number}"))
-    print(total.sentence("in all"))
+    print(total.sentence("listed above"))
 
 
 def _name(charge: Charge) -> str:

@@ -47,7 +47,7 @@ class ShadowModels:
         """`resolved` is what the attack worked out when it first began."""
         dataset = given_or_loaded(dataset, spec.data)
         if dataset.multi_label:
-            raise InputError("The attack needs one label an image. Pick one with --binary_label.")
+            raise InputError("The attack needs one label per image. Pick one with --binary_label.")
         try:
             self.pool = training_examples(spec, dataset, resolved, times=2)
         except InputError as error:

@@ -77,7 +77,7 @@ class DPOptimizer:
         if not self._steps_taken <= steps <= self._plan.steps:
             raise InputError(
                 f"iterations can be set from {self._steps_taken} to {self._plan.steps}. "
-                "A step that was taken stays in the account."
+                "Steps that were taken still count towards ε."
             )
         self._steps_taken = steps
 

@@ -70,7 +70,7 @@ def _training_split(spec: PretrainSpec, dataset: Dataset | None) -> tuple[Split,
     if spec.objective.objective == "supervised":
         dataset = dataset or load_dataset(data)
         if dataset.multi_label:
-            raise InputError("--objective=supervised needs one label an image.")
+            raise InputError("--objective=supervised needs one label per image.")
         return dataset.train, dataset.class_names
     task = TASKS.get(data.dataset_name or "")
     if dataset is None and not data.dataset_name:

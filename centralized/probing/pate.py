@@ -35,7 +35,7 @@ class Pate(Learner):
         assert isinstance(job.spec.method, PateSettings)
         self._settings = settings = job.spec.method
         if job.classifier.multi_label:
-            raise InputError("--method=pate needs one label an image.")
+            raise InputError("--method=pate needs one label per image.")
         self._queries = _public_queries(job.spec, settings, job.train)
         self._unscaled = ConfidentGnMax(
             queries=len(self._queries),
@@ -105,7 +105,9 @@ class Pate(Learner):
         """Returns the aggregator's settings, and how many queries it answered."""
         answered = int(np.sum(self._answers != NO_ANSWER))
         if not answered:
-            log.warning("No query was answered, so the student is blank. Lower --vote_threshold.")
+            log.warning(
+                "No query was answered, so the student is untrained. Lower --vote_threshold."
+            )
         return {"pate": {**dataclasses.asdict(self.aggregator), "answered": answered}}
 
 

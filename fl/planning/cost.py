@@ -24,12 +24,24 @@ def _as_in_training(name: str) -> Any:
 class CostConfig(AdaptationSettings, BackboneSettings):
     """Deployment"""
 
-    num_classes: int = setting(17, "Outputs of the head. FLAIR has 17.", at_least=1, at_most=10**9)
-    population: int = setting(
-        41_131, "Users, who all take part in the closed form.", at_least=1, at_most=10**12
+    num_classes: int = setting(
+        17,
+        "The number of classes, which sets the size of the head. FLAIR has 17.",
+        at_least=1,
+        at_most=10**9,
     )
-    clients_per_round: int = setting(200, "The cohort's size.", at_least=1, at_most=10**12)
-    total_rounds: int = setting(5000, "Rounds of the run.", at_least=1, at_most=10**12)
+    population: int = setting(
+        41_131,
+        "The number of users. All of them take part in fitting a closed-form head.",
+        at_least=1,
+        at_most=10**12,
+    )
+    clients_per_round: int = setting(
+        200, "The number of clients in each round.", at_least=1, at_most=10**12
+    )
+    total_rounds: int = setting(
+        5000, "The number of rounds in the run.", at_least=1, at_most=10**12
+    )
     algorithm: str | None = _as_in_training("algorithm")
     closed_form_start: float | None = _as_in_training("closed_form_start")
     refinement_steps: int | None = _as_in_training("refinement_steps")
@@ -40,12 +52,17 @@ class CostConfig(AdaptationSettings, BackboneSettings):
     kept_fraction: float = _as_in_training("kept_fraction")
     client_epochs_per_round: int = _as_in_training("client_epochs_per_round")
     upload_mbps: float = setting(10.0, "A client's upload rate, in megabits a second.", above=0)
-    download_mbps: float = setting(50.0, "A client's download rate.", above=0)
+    download_mbps: float = setting(50.0, "A client's download rate, in megabits a second.", above=0)
     examples_per_second: float | None = setting(
-        None, "How fast a device trains this model. Default: computing is left out.", above=0
+        None,
+        "The speed at which a device trains this model. Without it, times are for transfer alone.",
+        above=0,
     )
     examples_per_client: int = setting(
-        16, "Of the client that a round waits for.", at_least=1, at_most=10**9
+        16,
+        "The number of examples on the slowest client, which each round waits for.",
+        at_least=1,
+        at_most=10**9,
     )
 
     def __post_init__(self) -> None:

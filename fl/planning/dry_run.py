@@ -35,7 +35,9 @@ def dry_run(config: FederatedConfig, dataset: Dataset | None = None) -> "Forecas
         training = FederatedTraining(simulation, data, run.resolved)
         training.check()
         if request.execution.engine == "tff":
-            log.warning("The time and memory are those of --engine=batched. TFF's are larger.")
+            log.warning(
+                "The time and memory are those of --engine=batched. --engine=tff needs more."
+            )
         planned, _ = planned_guarantee(run, request, training)
         next_one = next_config(run, request, training)
         return Forecast(

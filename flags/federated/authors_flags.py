@@ -28,14 +28,22 @@ class AuthorsFlags(Settings):
     """From the paper's federated_main.py"""
 
     tfrecords_dir: str | None = setting(
-        None, "--data_path, and the authors' defaults (--preset=authors) for what is not given."
+        None,
+        "The authors' name for --data_path. It also applies their defaults (--preset=authors) to "
+        "the flags that you do not give.",
     )
-    save_model_dir: str | None = setting(None, "--output_dir.")
-    image_height: int | None = setting(None, "--image_size.")
-    image_width: int | None = setting(None, "--image_size.")
-    use_latest_checkpoint: bool = setting(False, "Accepted. A run always resumes.")
-    clients_per_thread: int | None = setting(None, "Accepted, and not needed.")
-    best_val_loss: float | None = setting(None, "Accepted, and not needed.", at_most=math.inf)
+    save_model_dir: str | None = setting(None, "The authors' name for --output_dir.")
+    image_height: int | None = setting(None, "Sets --image_size, since images are square.")
+    image_width: int | None = setting(None, "Sets --image_size, since images are square.")
+    use_latest_checkpoint: bool = setting(
+        False, "Has no effect, since a run always resumes from its last checkpoint."
+    )
+    clients_per_thread: int | None = setting(
+        None, "Has no effect, since --physical_batch_size decides how clients are batched."
+    )
+    best_val_loss: float | None = setting(
+        None, "Has no effect, since the result is always the last round's model.", at_most=math.inf
+    )
 
 
 def translate(values: Values) -> Values:

@@ -17,9 +17,11 @@ from filmfed.settings import Settings, setting
 class Output(Settings):
     """Output"""
 
-    table: bool = setting(False, "Every pretrained backbone, with every adaptation.")
+    table: bool = setting(
+        False, "Print the cost of every pretrained backbone under every adaptation."
+    )
     json: bool = setting(False, "Print the `communication` object; with --table, a list of them.")
-    csv: bool = setting(False, "Print CSV.")
+    csv: bool = setting(False, "Print the table as CSV.")
 
 
 def _seconds(seconds: float | None) -> str:
@@ -55,7 +57,7 @@ def _notes(config: fl.CostConfig, cost: dict[str, Any]) -> Iterator[str]:
     yield "Each client downloads the frozen backbone once."
     rates = f"{config.upload_mbps:g} Mbit/s up and {config.download_mbps:g} down"
     if computing := cost["compute_seconds_per_round"]:
-        yield f"Times are at {rates}, and include {_seconds(computing)} of computing a round."
+        yield f"Times are at {rates}, and include {_seconds(computing)} of computing per round."
     else:
         yield f"Times are for transfer alone, at {rates}. --examples_per_second adds computing."
     if up := cost["masking_bytes_up_per_client"]:

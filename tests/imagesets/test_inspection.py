@@ -20,7 +20,7 @@ def test_inspect_describes_the_data_and_finds_copies(tmp_path, capsys, monkeypat
     text = capsys.readouterr().out.replace(f"{photos}/", "")
     for line in (
         "Data from folders: 5 train, 2 test images; 3 classes, one label each; 2 training clients.",
-        "Clients: 2. Examples a client: least 2, median 2.5, most 3",
+        "Clients: 2. Examples per client: least 2, median 2.5, most 3",
         "Left out: notes.doc",
         "in two splits: 1.",
         "train/ann/dog/b.png (train, client 'ann') = test/cy/dog/again.bmp (test, client 'cy')",

@@ -119,7 +119,9 @@ def _cause(driver: Driver) -> str:
         )
     if visible is not None:
         return f"CUDA_VISIBLE_DEVICES={visible!r} may name no card here. See `nvidia-smi -L`."
-    return "the driver and CUDA seem whole. Set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's reason."
+    return (
+        "the driver and CUDA look complete. Set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's reason."
+    )
 
 
 def _is_found(package: str, library: str) -> bool:

@@ -11,13 +11,14 @@ class DeviceSettings(Settings):
 
     compile: str = setting(
         "auto",
-        "Compile steps with XLA, in fixed shapes, over data kept on the device. auto: on a GPU. "
-        "always takes that route on a CPU too, where it is slower.",
+        "When to compile training steps with XLA, which uses fixed shapes and keeps the data on "
+        "the device. auto compiles on a GPU. always compiles on a CPU too, where that is slower.",
         choices=("auto", "always", "never"),
         may_change=True,
     )
     tf32: bool = setting(
         True,
-        "On a GPU, multiply float32 matrices in TensorFloat-32. The clip holds either way.",
+        "On a GPU, multiply float32 matrices in the faster TensorFloat-32 format. Updates stay "
+        "within the clip norm either way.",
         may_change=True,
     )

@@ -55,7 +55,7 @@ def draw_shots(
     """
     if split.labels.ndim != 1:
         raise InputError(
-            "--examples_per_class needs one label an image, and this data is multi-label. "
+            "--examples_per_class needs one label per image, and this data is multi-label. "
             "Leave the flag out to train on all of it."
         )
     counts = np.bincount(split.labels, minlength=len(class_names))

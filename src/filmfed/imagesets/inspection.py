@@ -75,14 +75,14 @@ def _describe_split(dataset: Dataset, split: Split) -> Iterator[str]:
     names = dataset.class_names
     rarest, commonest = names[counts.argmin()], names[counts.argmax()]
     extremes = f" (rarest {rarest!r}, commonest {commonest!r})" if np.ptp(counts) else ""
-    yield f"Examples a class: {_spread(counts)}{extremes}"
+    yield f"Examples per class: {_spread(counts)}{extremes}"
     if dataset.multi_label:
         labels = np.bincount(label_pairs(split.labels)[0], minlength=len(split))
-        yield f"Labels an example: {_spread(labels)}"
+        yield f"Labels per example: {_spread(labels)}"
     if split.clients is None:
         return
     ids, sizes = np.unique(split.clients, return_counts=True)
-    yield f"Clients: {len(ids):,}. Examples a client: {_spread(sizes)}"
+    yield f"Clients: {len(ids):,}. Examples per client: {_spread(sizes)}"
     if split is dataset.train:
         yield from _describe_holders(dataset)
     elif dataset.train.clients is not None:

@@ -53,7 +53,7 @@ _FOR_SOME_FORMS = {
 }
 _NEEDS_A_PATH = {
     "isic2018": "the folder with its JPEG files and its ground-truth CSV",
-    "mini_imagenet": "the folder with one folder a class",
+    "mini_imagenet": "the folder with one folder per class",
 }
 
 

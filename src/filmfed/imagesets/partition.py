@@ -168,7 +168,7 @@ def _natural(split: Split, settings: PartitionSettings, seed: int) -> Split:
         )
     if settings.examples_per_client is not None:
         raise InputError(
-            "--examples_per_client sizes made-up clients, so it needs --partition=iid, dirichlet "
+            "--examples_per_client is for made-up clients, so it needs --partition=iid, dirichlet "
             "or pachinko. To cap natural clients, use --max_elements_per_client."
         )
     if settings.num_clients is None:
@@ -188,7 +188,7 @@ def _synthetic(split: Split, settings: PartitionSettings, seed: int) -> Split:
         owners = allocation.iid(len(split), sizes, rng)
     elif split.labels.ndim != 1:
         raise InputError(
-            f"--partition={settings.partition} needs one label an image, and this data is "
+            f"--partition={settings.partition} needs one label per image, and this data is "
             "multi-label. Use --partition=iid or --partition=natural."
         )
     elif settings.partition == "dirichlet":

@@ -129,7 +129,7 @@ class FileImages(EncodedImages):
             raise InputError(f"Cannot read {self._paths[row]}: {error.strerror}.") from None
 
     def check(self) -> None:
-        """Also refuses every file whose suffix is that of an unreadable format."""
+        """Checks the images, and also refuses any file whose suffix names an unreadable format."""
         for path in self._paths:
             if os.path.splitext(path)[1].lower() in UNREADABLE_SUFFIXES:
                 raise unknown_format(path)

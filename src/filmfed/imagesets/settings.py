@@ -17,8 +17,9 @@ class DataSettings(Settings):
 
     data_path: str | None = setting(
         None,
-        "A .npz file, a folder of classes or of clients, a table of labels or a folder with one, "
-        "Parquet files, LEAF's JSON, or FLAIR. With --dataset_name, where that set lies.",
+        "Your data: a folder of classes or of clients, a table of labels or a folder that holds "
+        "one, a .npz file, Parquet files, LEAF's JSON, or FLAIR. With --dataset_name, it says "
+        "where that set is stored.",
         may_change=True,
     )
     dataset_name: str | None = setting(
@@ -29,14 +30,15 @@ class DataSettings(Settings):
     )
     benchmark: bool = setting(
         False,
-        "Your file holds a public benchmark, so treat it as a named set: keep no account, state "
-        "the ε of drawn records as papers do, and let reports show losses and exact scores.",
+        "Declare that your file holds a public benchmark. It is then treated like a named set: "
+        "no total ε is kept, the ε of drawn records is stated as papers state it, and reports "
+        "show losses and exact scores.",
     )
     use_fine_grained_labels: bool = setting(
-        False, "FLAIR's 1,628 fine labels in place of its 17 coarse ones."
+        False, "Use FLAIR's 1,628 fine labels instead of its 17 coarse ones."
     )
     binary_label: str | None = setting(None, "Learn only whether an image has this label.")
-    download: bool = setting(False, "Fetch a named set if it is missing.", may_change=True)
+    download: bool = setting(False, "Download the named set if it is not on disk.", may_change=True)
     # A resumed run may spell the next two out. It checks that the data still reads as it did.
     pixel_max: float | None = setting(
         None,
@@ -47,53 +49,67 @@ class DataSettings(Settings):
     )
     task: str | None = setting(
         None,
-        "Exactly one label an image, or any number. Default: as the labels are written.",
+        "Whether each image has exactly one label, or any number of them. By default this is "
+        "read from the labels.",
         choices=("single_label", "multi_label"),
         may_change=True,
     )
     classes: str | None = setting(
         None,
-        "The classes' names, in order, as one line of CSV. Other labels are dropped. Default: "
-        "those in the data, each of which needs five users or examples in a private run.",
+        "The names of the classes, in order, as one line of CSV. Other labels are dropped. By "
+        "default the names are read from the data, and a private run then needs five users or "
+        "examples in each class.",
     )
     image_column: str | None = setting(
-        None, "A table's column of images or their paths. Default: by its title."
+        None,
+        "The column of a table that holds the images or their paths. By default it is found by "
+        "its title.",
     )
-    label_column: str | None = setting(None, "A table's column of labels. Default: by its title.")
+    label_column: str | None = setting(
+        None, "The column of a table that holds the labels. By default it is found by its title."
+    )
     client_column: str | None = setting(
-        None, "A table's column of clients. Default: by its title. Empty: none."
+        None,
+        "The column of a table that says who owns each image. By default it is found by its "
+        "title. An empty value means that there is none.",
     )
     split_column: str | None = setting(
-        None, "A table's column of splits. Default: by its title. Empty: none."
+        None,
+        "The column of a table that gives each image's split. By default it is found by its "
+        "title. An empty value means that there is none.",
     )
     label_columns: str | None = setting(
         None,
-        "A table's columns that each stand for a class, as one line of CSV. An image has a class "
-        "where its cell is 1, and not where it is 0, -1 or empty.",
+        "The columns of a table that each stand for one class, as one line of CSV. A cell of 1 "
+        "means that the image has the class. A cell of 0 or -1, or an empty one, means that it "
+        "does not.",
     )
     split_names: str | None = setting(
-        None, "What the values of a table's column of splits mean, as in 0=train,1=val,2=test."
+        None, "What the values in the column of splits mean, as in 0=train,1=val,2=test."
     )
     # A resumed run may spell these out too.
     label_separator: str | None = setting(
         None,
-        "What stands between the labels in one cell, such as ' '. Empty: nothing does. Default: | "
-        "or ;, and a comma under a plural title.",
+        "The text between the labels in one cell, such as ' '. An empty value makes each cell "
+        "one label. By default it is | or ;, and also a comma if the column's title is plural.",
         may_change=True,
     )
     image_dir: str | None = setting(
-        None, "The folder with a table's images. Default: the table's own.", may_change=True
+        None,
+        "The folder that holds a table's images. By default it is the table's own folder.",
+        may_change=True,
     )
     layout: str | None = setting(
         None,
-        "What the folders above an image mean, as in split/client/class/image. A * is any folder, "
-        "and another word keeps only folders of that name. With class in it, no table is read.",
+        "What each level of folders means, as in split/client/class/image. A * matches any "
+        "folder, and any other word keeps only the folders of that name. If the layout has "
+        "class, no table is read.",
         may_change=True,
     )
     encoding: str | None = setting(
         None,
-        "The encoding of a table without a byte-order mark, or of the names of folders, such as "
-        "cp1252. Default: UTF-8.",
+        "The text encoding, such as cp1252, of folders' names and of a table that has no "
+        "byte-order mark. Default: UTF-8.",
         may_change=True,
     )
     paper_splits: bool = setting(
@@ -103,8 +119,8 @@ class DataSettings(Settings):
     )
     lanczos_size: int | None = setting(
         None,
-        "First resize images to this side by Lanczos, as the few-shot paper's code does. Give the "
-        "model's --image_size.",
+        "First resize images to this side with the Lanczos filter, as the few-shot paper's code "
+        "does. Set it to the model's --image_size.",
         at_least=8,
         at_most=1024,
     )
@@ -143,28 +159,36 @@ class PartitionSettings(Settings):
     """Clients"""
 
     partition: str = setting(
-        "natural", "The data's own clients, or a way to make some up.", choices=PARTITIONS
+        "natural",
+        "How examples are assigned to clients. natural uses the owners that the data names. The "
+        "others make clients up: iid at random, and dirichlet and pachinko with skewed labels.",
+        choices=PARTITIONS,
     )
     num_clients: int | None = setting(
         None,
-        "Clients to make, held-out ones included. Of natural clients, how many to keep.",
+        "The number of clients to make up, including any that are held out. Under "
+        "--partition=natural, it is the number of the data's own clients to keep.",
         at_least=1,
     )
     examples_per_client: int | None = setting(
-        None, "Size of a made-up client. Default: an equal share of the data.", at_least=1
+        None,
+        "The number of examples in each made-up client. By default the data is shared equally.",
+        at_least=1,
     )
     dirichlet_alpha: float = setting(
         0.1,
-        "Concentration of a client's labels (for pachinko, its coarse ones). Lower is more skewed.",
+        "The concentration of the Dirichlet distribution of a client's labels (for pachinko, of "
+        "its coarse labels). Lower values give more skewed clients.",
         at_least=1e-6,
         at_most=1e6,
     )
     validation_clients: int = setting(
-        0, "Clients held out of training as the validation split.", at_least=0
+        0, "The number of clients to hold out of training as the validation split.", at_least=0
     )
     test_fraction: float | None = setting(
         None,
-        "Hold out about this share of the clients as the test split. Their ids decide, not --seed.",
+        "Hold out about this share of the clients as the test split. Each client's id decides "
+        "whether it is held out, so --seed does not change the split.",
         at_least=0,
         below=1,
         fallback=0.0,
@@ -184,15 +208,20 @@ class ExampleSettings(Settings):
     """Data"""
 
     examples_per_class: int | None = setting(
-        None, "Draw this many examples of each class (S). Default: use all the data.", at_least=1
+        None,
+        "Train on this many examples of each class, which papers call shots. By default all the "
+        "data is used.",
+        at_least=1,
     )
     num_examples: int | None = setting(
-        None, "Draw this many examples without regard to class, as VTAB-1k does.", at_least=1
+        None,
+        "Train on this many examples, drawn without regard to class, as VTAB-1k does.",
+        at_least=1,
     )
     test_fraction: float | None = setting(
         None,
-        "Hold out about this share of the examples as the test split. Their content decides, not "
-        "--seed.",
+        "Hold out about this share of the examples as the test split. Each example's content "
+        "decides whether it is held out, so --seed does not change the split.",
         at_least=0,
         below=1,
         fallback=0.0,

@@ -14,32 +14,45 @@ class BudgetConfig(MechanismSettings, PrivacySettings):
 
     population: int | None = setting(
         None,
-        "The users who can take part. Without --mechanism, all mechanisms are compared.",
+        "The number of users who can take part. Unless you give --mechanism, the command "
+        "compares all mechanisms.",
         at_least=1,
         at_most=10**12,
     )
     clients_per_round: int | None = setting(
-        None, "The cohort's size, or its expected size.", at_least=1
+        None,
+        "The number of clients in each round, or under Poisson sampling its expected value.",
+        at_least=1,
     )
-    total_rounds: int | None = setting(None, "Rounds of the run.", at_least=1)
+    total_rounds: int | None = setting(None, "The number of rounds in the run.", at_least=1)
     noise_on_mean: float | None = setting(
         None,
-        "In place of --clients_per_round: find the cohort whose mean update has this much noise "
-        "in each coordinate, in clip norms.",
+        "Instead of giving --clients_per_round, solve for the cohort whose mean update has noise "
+        "of this standard deviation in each coordinate, in units of the clip norm.",
         above=0,
     )
     parameters: int = setting(
         100_000,
-        "The trained weights, for bytes, memory and rounding. `fl-cost` counts a model's.",
+        "The number of trained weights, which sets the bytes, the memory and the rounding error. "
+        "`fl-cost` prints it for a model.",
         at_least=1,
         at_most=2**30,
     )
     sampling_rate: float = setting(
-        1.0, "In place of --population: the chance of taking part in a step.", above=0, at_most=1
+        1.0,
+        "The probability that a record takes part in a step. Give this or --population.",
+        above=0,
+        at_most=1,
     )
     steps: int = setting(1, "Another name for --total_rounds.", at_least=1)
-    unit: str = setting("user", "What is sampled and protected.", choices=("user", "example"))
-    l2_norm_clip: float = setting(1.0, "Scales the noise. ε does not depend on it.", above=0)
+    unit: str = setting(
+        "user",
+        "Whether whole users or single examples are sampled and protected.",
+        choices=("user", "example"),
+    )
+    l2_norm_clip: float = setting(
+        1.0, "The clip norm. It scales the noise, and ε does not depend on it.", above=0
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

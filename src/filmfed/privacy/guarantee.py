@@ -134,18 +134,19 @@ def statement(guarantee: Guarantee | None) -> str:
     ]
     if guarantee.steps:
         name = guarantee.mechanism["name"] if guarantee.mechanism else "gaussian"
-        kind = "" if name == "gaussian" else f", {name} mechanism"
+        kind = "" if name == "gaussian" else f" of the {name} mechanism"
+        steps = "one noised step" if guarantee.steps == 1 else f"{guarantee.steps} noised steps"
         lines.append(
-            f"{guarantee.steps} steps, {guarantee.sampler} sampler at rate "
-            f"{guarantee.sampling_rate:.4g}, noise multiplier {guarantee.noise_multiplier:.4g}"
-            f"{kind}."
+            f"ε is that of {steps}{kind}, with noise multiplier {guarantee.noise_multiplier:.4g}. "
+            f"The {guarantee.sampler} sampler chose {guarantee.unit}s at rate "
+            f"{guarantee.sampling_rate:.4g}."
         )
     if guarantee.trust:
         lines.append(guarantee.trust if guarantee.unit == "user" else _CURATOR)
     if guarantee.one_off_noise_multipliers:
         multipliers = ", ".join(f"{noise:.4g}" for noise in guarantee.one_off_noise_multipliers)
         lines.append(
-            f"Included: full-batch sums over everyone, at noise multipliers {multipliers}."
+            f"ε also covers sums over all {guarantee.unit}s, at noise multipliers {multipliers}."
         )
     lines += cautions(guarantee)
     lines += guarantee.notes

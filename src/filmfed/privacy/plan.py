@@ -202,7 +202,7 @@ def stated_delta(settings: PrivacySettings, unit: str, population: int) -> float
     delta = settings.delta_for(population)
     if delta >= 1 / population:
         log.warning(
-            "δ = %.3g is not below 1/N = %.3g, so it allows one %s's data to leak whole.",
+            "δ = %.3g is not below 1/N = %.3g, so it allows all of one %s's data to leak.",
             delta,
             1 / population,
             unit,

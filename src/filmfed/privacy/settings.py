@@ -17,24 +17,34 @@ class PrivacySettings(Settings):
 
     epsilon: float | None = setting(
         None,
-        "The ε to calibrate the noise to, and the most that the run may spend. inf: not private.",
+        "The privacy budget. The noise is calibrated to this ε, and the run may not spend more. "
+        "Give inf to train without privacy.",
         at_least=0,
         at_most=math.inf,
     )
     noise_multiplier: float | None = setting(
-        None, "The noise over the clip norm, in place of --epsilon.", at_least=0
+        None,
+        "The standard deviation of the noise, divided by the clip norm. Give this or --epsilon.",
+        at_least=0,
     )
     delta: float | None = setting(
         None,
-        "Default: 1e-5, or for N records the largest power of ten up to 1/(10N) if that is less.",
+        "The δ of the guarantee. By default it is 1e-5, or with N records the largest power of "
+        "ten up to 1/(10N) if that is smaller.",
         above=0,
         below=1,
     )
     paper_delta: bool = setting(
         False,
-        "δ = N^-1.1 for N records, as in the paper's federated runs, unless --delta is given.",
+        "Use δ = N^-1.1 for N records, as the few-shot paper's federated runs do. --delta "
+        "overrides it.",
     )
-    accountant: str = setting("pld", "PLD is tighter. The papers use RDP.", choices=("pld", "rdp"))
+    accountant: str = setting(
+        "pld",
+        "How ε is computed: from privacy loss distributions, which is tighter, or by Rényi DP, "
+        "as in the papers.",
+        choices=("pld", "rdp"),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,8 +94,9 @@ class NoiseSettings(PrivacySettings):
 
     noise_seed: int | None = setting(
         None,
-        "Makes noise and sampling repeatable, and voids the guarantee against whoever knows it. "
-        "Default: the operating system's entropy.",
+        "A seed that makes the noise and the sampling repeatable. The guarantee then fails "
+        "against anyone who knows or guesses it. By default the operating system supplies the "
+        "randomness.",
         secret=True,
         at_least=0,
     )
@@ -97,8 +108,8 @@ class AccountSettings(Settings):
 
     total_epsilon: float | None = setting(
         None,
-        "Refuse a run that would take all the runs on this data, in this parent folder, past this "
-        "ε. Later runs there keep to it too, until you give another.",
+        "A cap on the total ε of all runs on this data in the same parent folder. A run that "
+        "would exceed it is refused. Later runs keep the cap until you give another.",
         above=0,
         at_most=math.inf,
         may_change=True,
@@ -111,11 +122,12 @@ class SearchSettings(Settings):
 
     trial_distribution: str = setting(
         "geometric",
-        "Of the secret number of charged trials. Logarithmic costs less, and is more often tiny.",
+        "The distribution of the secret number of trials in a search that ε covers. logarithmic "
+        "costs less ε, but more often runs very few trials.",
         choices=("geometric", "logarithmic"),
     )
     public_validation: bool = setting(
         False,
-        "The validation split is not private, so charged trials are scored on it for nothing. "
-        "Default: on the training examples, with noise.",
+        "Declare that the validation split is public, so that trials are scored on it at no cost "
+        "in ε. Otherwise they are scored on the training data, with noise.",
     )

@@ -190,7 +190,7 @@ def _config_in(folder: Path) -> dict[str, Any] | None:
         return stored.read_config(folder)
     except InputError as error:
         if (folder / stored.LEDGER).exists():
-            log.warning("%s The account may lack that run.", error)
+            log.warning("%s The total ε may leave that run out.", error)
         return None
 
 

@@ -153,7 +153,7 @@ class Total:
     def sentence(self, where: str = "on this data") -> str:
         """Returns the total in words. `where` says which runs it is of."""
         spent = f"ε = {rounded_up(self.epsilon)} at δ = {self.delta:.6g}"
-        cap = f", of a cap of {self.cap:g}" if self.cap else ""
+        cap = f", under a cap of {self.cap:g}" if self.cap else ""
         if self.runs == 1:
             total = "no privacy" if self.unprotected_runs else f"a total of {spent}{cap}"
             return f"There is one run {where}, with {total}."

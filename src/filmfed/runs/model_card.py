@@ -58,15 +58,15 @@ def _units(release: Release) -> str:
 def _data(release: Release) -> Iterator[str]:
     flags, classes = release.run["flags"], release.model["class_names"]
     source = flags.get("dataset_name")
-    yield f"Source: {_code(source) if source else 'data of the publisher'}"
+    yield f"Source: {_code(source) if source else 'a data set that this card does not name'}"
     yield f"Trained on: {release.run['population']:,} {_units(release)}"
     if flags.get("partition", "natural") != "natural":
         yield f"The users are made up, by the partition {_code(flags['partition'])}."
     names = [_code(name) for name in classes[:_CLASSES_SHOWN]]
     if more := len(classes) - len(names):
         names.append(f"and {more:,} more")
-    labels = "any number of them" if release.model["classifier"]["multi_label"] else "one"
-    yield f"Classes, of which an example has {labels}: {', '.join(names)}"
+    labels = "any number" if release.model["classifier"]["multi_label"] else "one"
+    yield f"Classes ({labels} for each example): {', '.join(names)}"
 
 
 def _model(release: Release) -> Iterator[str]:

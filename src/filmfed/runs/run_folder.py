@@ -131,7 +131,7 @@ class RunFolder:
         if differences:
             raise InputError(
                 f"{self.path} holds another run: {'; '.join(differences)}. "
-                "Restore that, or choose another --output_dir."
+                "Undo that change, or choose another --output_dir."
             )
 
     def result(self) -> dict[str, Any] | None:
@@ -169,7 +169,7 @@ class RunFolder:
         step = found.step if found else 0
         if step < self.ledger.released:
             log.warning(
-                "Steps %d to %d will run again. In a private run, both draws are charged.",
+                "Steps %d to %d will run again. In a private run, both attempts count towards ε.",
                 step + 1,
                 self.ledger.released,
             )

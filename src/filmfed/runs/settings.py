@@ -11,12 +11,12 @@ class FolderSettings(Settings):
 
     output_dir: str | None = setting(
         None,
-        "The run folder. The same command again resumes it, as does `resume`. Default: "
-        "runs/COMMAND-HASH.",
+        "The folder for the run's results. To continue an interrupted run, repeat its command or "
+        "use `resume`. Default: runs/COMMAND-HASH.",
         may_change=True,
     )
     seconds_per_checkpoint: float = setting(
-        15.0, "Least time between checkpoints.", at_least=0, may_change=True
+        15.0, "The least time between two checkpoints.", at_least=0, may_change=True
     )
     tensorboard: bool = setting(False, "Also write metrics for TensorBoard.", may_change=True)
 
@@ -27,14 +27,19 @@ class WorkerSettings(Settings):
 
     workers: int = setting(
         0,
-        "Ray workers to start. 0: none, or with --ray_address one for each GPU or node.",
+        "The number of Ray workers. 0 means none, or with --ray_address one for each GPU or node.",
         at_least=0,
         may_change=True,
     )
     threads_per_worker: int | None = setting(
-        None, "Default: an equal share of the cores.", at_least=1, may_change=True
+        None,
+        "The number of threads in each worker. By default the cores are shared equally.",
+        at_least=1,
+        may_change=True,
     )
-    ray_address: str | None = setting(None, "A Ray cluster to join.", may_change=True)
+    ray_address: str | None = setting(
+        None, "The address of a Ray cluster to join, as HOST:PORT.", may_change=True
+    )
 
     @property
     def uses_ray(self) -> bool:

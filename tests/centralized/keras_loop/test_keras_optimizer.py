@@ -209,7 +209,7 @@ def test_a_step_that_fails_after_its_release_is_counted_and_its_noise_never_retu
         with pytest.raises(KeyboardInterrupt):
             optimizer.minimize(lambda x: 0 * weights, [weights], [X])
     assert optimizer.guarantee().steps == 2 and abs(np.corrcoef(seen)[0, 1]) < 0.15
-    with pytest.raises(InputError, match="stays in the account"):
+    with pytest.raises(InputError, match="still count towards ε"):
         optimizer.iterations = 0
     optimizer.iterations = 3
     assert optimizer.guarantee().steps == 3

@@ -65,7 +65,7 @@ def test_clear_pixel_ranges_give_the_same_images(tmp_path, images):
         ({"client_train": ["a", "", "b", "b"]}, "example 1 has no client"),
         ({"class_names": ["cat"]}, "1 class_names for 2"),
         ({"class_names": np.array([{}, {}])}, "only pickle could load"),
-        ({"client_train": np.zeros((4, 2))}, "one client id an example"),
+        ({"client_train": np.zeros((4, 2))}, "one client id per example"),
     ],
 )
 def test_bad_arrays_are_named(tmp_path, changes, message):

@@ -120,7 +120,7 @@ def test_masks_beside_images_are_neither_classes_nor_clients(tmp_path, pattern, 
 
 @pytest.mark.parametrize(
     ("layout", "message"),
-    [("user/class", "gives no class"), ("class", "another depth"), ("class/class", "only once")],
+    [("user/class", "gives no class"), ("class", "not at the depth"), ("class/class", "only once")],
 )
 def test_a_layout_that_does_not_fit_is_refused(tmp_path, layout, message):
     with pytest.raises(InputError, match=message):

@@ -73,7 +73,7 @@ class RowCache:
             if not is_whole.all():
                 raise InputError(
                     f"The cache file {self.path} was deleted or changed while this run used it. "
-                    "The same command carries on."
+                    "Run the same command again."
                 )
             start += len(chunk)
         return values

@@ -187,7 +187,7 @@ def _as_array(values: Any, where: str) -> np.ndarray:
 def _label_names(labels: np.ndarray, where: str) -> list[str]:
     """Text is read as a manifest's cells are, but may hold only one label."""
     if labels.ndim == 0 or labels.size != len(labels):
-        raise InputError(f"{where} must hold one name an example, or rows of zeros and ones.")
+        raise InputError(f"{where} must hold one name per example, or rows of zeros and ones.")
     texts = as_text(labels).tolist()
     names = {}
     for text in dict.fromkeys(texts):
@@ -224,7 +224,7 @@ def _split(
                 f"but {examples} has {len(source)} examples."
             )
     if owners in arrays and arrays[owners].size != len(source):
-        raise InputError(f"{origin}: {owners} must hold one client id an example.")
+        raise InputError(f"{origin}: {owners} must hold one client id per example.")
     has_coarse = coarse in arrays and arrays[coarse].size == len(source)
     return Split.whole(
         source,

@@ -215,7 +215,7 @@ def _meanings(
     for folders, names in inner.items():
         if len(names) != depth[split_of[folders]] or len(names) not in (1, 2):
             image = images[parents.index(folders)]
-            raise InputError(f"{image} is at the wrong depth for its class to be told. {_LAYOUTS}")
+            raise InputError(f"{image} is at the wrong depth, so its class is unclear. {_LAYOUTS}")
         client = clean(names[0]) if len(names) == 2 else ""
         meanings[folders] = _Meaning((clean(names[-1]),), split_of[folders], client)
     layout = ["client", "class"][-depth.get("train", 1) :]

@@ -38,7 +38,7 @@ class Layout:
         if any(level not in (*_ROLES, "*", name) for level, name in pairs):
             return None
         if len(folders) != len(self.levels):
-            raise InputError(f"{where} is at another depth than {self} says.")
+            raise InputError(f"{where} is not at the depth that {self} describes.")
         roles = {level: clean(name) for level, name in pairs if level in _ROLES}
         if "split" in roles:
             roles["split"] = split_named(roles["split"], where)

@@ -36,7 +36,7 @@ def content_hashes(source: Source, rows: np.ndarray, *, decoded: bool = False) -
         chunks = np.split(rows, range(_EXAMPLES_A_TASK, len(rows), _EXAMPLES_A_TASK))
         parts = []
         with progress_bar(
-            "Reading the data once", len(rows), "example", delay=2, leave=False
+            "Hashing the examples", len(rows), "example", delay=2, leave=False
         ) as bar:
             for part in map_ahead(hash_each, chunks, core_count() if decoded else 0):
                 parts.append(part)

@@ -153,7 +153,7 @@ def _read_json_lines(path: Path, lines: list[str]) -> Table:
             cause = getattr(error, "msg", error)
             raise InputError(f"{path}, line {number} is not valid JSON: {cause}.") from None
         if not isinstance(record, dict):
-            raise InputError(f"{path}, line {number} must be one object, with a key a column.")
+            raise InputError(f"{path}, line {number} must be one object, with one key per column.")
         for key in record:
             if key not in columns:
                 _check_size(path, cells=len(lines) * (len(columns) + 1))

@@ -26,9 +26,18 @@ class CanarySettings(Settings):
     """Audit"""
 
     canaries: int = setting(
-        1000, "Canaries, each included by a fair coin.", at_least=2, at_most=100_000
+        1000,
+        "The number of canaries, which are planted records. A fair coin decides whether each one "
+        "takes part.",
+        at_least=2,
+        at_most=100_000,
     )
-    guesses: int = setting(100, "Guesses, fixed before the run.", at_least=2)
+    guesses: int = setting(
+        100,
+        "The number of canaries for which the audit guesses whether they took part. Choose it "
+        "before the run.",
+        at_least=2,
+    )
 
     def check_guesses(self) -> None:
         """Raises an `InputError` if there are more guesses than canaries."""
@@ -106,7 +115,10 @@ class Canaries:
         if size == self._size:
             return
         if size < _FEWEST_PARAMETERS:
-            log.warning("Canaries interfere in a model of %d parameters: the audit is weak.", size)
+            log.warning(
+                "The audit is weak, since canaries interfere with each other in only %d parameters.",
+                size,
+            )
         require_memory(4 * len(self) * min(size, _MOST_COORDINATES), f"--canaries={len(self)}")
         self._scores = self.scores()
         rng = generator(self._seed, "canaries")

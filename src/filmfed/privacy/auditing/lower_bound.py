@@ -66,7 +66,7 @@ class Audit:
     def __str__(self) -> str:
         text = (
             f"Audit: {self.verdict}. ε ≥ {math.floor(1e3 * self.epsilon_lower_bound) / 1e3:g} at "
-            f"95% confidence, beside the stated ε = {rounded_up(self.stated_epsilon)} "
+            f"95% confidence, and the stated ε = {rounded_up(self.stated_epsilon)} "
             f"({self.correct} of {self.guesses} guesses right among {self.canaries} canaries)."
         )
         if self.verdict != "inconclusive":

@@ -29,7 +29,7 @@ def enforce_limits(sampler: CyclicSampler, steps: int, limits: MechanismSettings
     """Raises an `InputError` if `steps` rounds break --min_separation or --max_participation."""
     if sampler.min_separation < limits.min_separation:
         raise InputError(
-            f"With {sampler.population} clients and {sampler.size} a round, no schedule has "
+            f"With {sampler.population} clients and {sampler.size} per round, no schedule has "
             f"--min_separation above {sampler.min_separation}. Lower --clients_per_round."
         )
     needed = sampler.max_participation(steps)

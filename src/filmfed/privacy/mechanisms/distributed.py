@@ -171,7 +171,7 @@ class DistributedSkellam(CyclicMechanism):
         """Raises an `InputError` if there are so few bits that rounding drowns the updates."""
         if self.scale(noise_multiplier) < math.sqrt(self.padded_size) / 4:
             raise InputError(
-                f"In --bits={self.bits}, rounding would drown the updates of {self.cohort_size} "
+                f"With --bits={self.bits}, rounding would drown the updates of {self.cohort_size} "
                 "clients. Raise --bits, or lower the noise or the cohort."
             )
 

@@ -46,40 +46,56 @@ class MechanismSettings(Settings):
     )
     sampler: str = setting(
         "poisson",
-        "For gaussian. Cohorts of a fixed size need twice the noise.",
+        "How --mechanism=gaussian draws a cohort: each client independently, or a fixed number "
+        "of them. A fixed size needs twice the noise for the same ε.",
         choices=("poisson", "fixed"),
     )
     client_dropout: float = setting(
-        0.0, "The chance that a sampled client sends nothing.", at_least=0, below=1
+        0.0, "The probability that a sampled client sends nothing.", at_least=0, below=1
     )
     bands: int | None = setting(
         None,
-        "For banded: the rounds that share noise. Default: the number with the least error.",
+        "For --mechanism=banded, the number of rounds over which noise is correlated. By default "
+        "it is the number that gives the least error.",
         at_least=1,
         at_most=1024,
     )
-    buffers: int = setting(2, "For blt: the vectors of noise that it keeps.", at_least=1, at_most=4)
+    buffers: int = setting(
+        2,
+        "For --mechanism=blt, the number of noise vectors that the server keeps.",
+        at_least=1,
+        at_most=4,
+    )
     max_participation: int | None = setting(
-        None, "Where clients take turns: the most rounds that one may take part in.", at_least=1
+        None,
+        "The most rounds in which one client may take part, for mechanisms under which clients "
+        "take turns.",
+        at_least=1,
     )
     min_separation: int = setting(
-        0, "Where clients take turns: the fewest rounds between two of a client's.", at_least=0
+        0,
+        "The fewest rounds between two participations of one client, for mechanisms under which "
+        "clients take turns.",
+        at_least=0,
     )
     bits: int | None = setting(
         None,
-        "Of each number that a client sends. Default: 16 for --mechanism=distributed, and 4 for "
-        "--compression=quantize.",
+        "The number of bits in each value that a client sends. Default: 16 for "
+        "--mechanism=distributed, and 4 for --compression=quantize.",
         at_least=1,
         at_most=20,
     )
     min_honest_clients: int | None = setting(
         None,
-        "For distributed: a round with fewer is abandoned. Default: as many as answer in 999 "
-        "rounds of 1,000.",
+        "For --mechanism=distributed, the number of honest clients below which a round is "
+        "abandoned. By default it is the number that 999 rounds in 1,000 reach.",
         at_least=1,
     )
     corrupt_clients: int = setting(
-        0, "For distributed: the clients of a round who may side with the server.", at_least=0
+        0,
+        "For --mechanism=distributed, the number of clients in a round who may collude with the "
+        "server.",
+        at_least=0,
     )
 
     def refuse_settings_unused_by(self, mechanism: str) -> None:
@@ -87,7 +103,7 @@ class MechanismSettings(Settings):
         for flag, users in _USED_BY.items():
             if self.is_given(flag) and mechanism not in users:
                 raise InputError(
-                    f"--{flag} is for --mechanism={' or '.join(users)}, and this is {mechanism}. "
+                    f"--{flag} is for --mechanism={' or '.join(users)}, but this run uses {mechanism}. "
                     "Leave it out, or change the mechanism."
                 )
 

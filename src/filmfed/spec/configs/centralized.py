@@ -18,7 +18,7 @@ class ExampleBudget(PrivacySettings):
     """Privacy"""
 
     inverse_size_delta: bool = setting(
-        False, "δ = 1/N for N examples, as in the few-shot paper, unless --delta is given."
+        False, "Use δ = 1/N for N examples, as the few-shot paper does. --delta overrides it."
     )
 
     def delta_for(self, population: int) -> float:
@@ -34,13 +34,14 @@ class ExamplePrivacySettings(ExampleBudget, NoiseSettings):
 
     l2_norm_clip: float | None = setting(
         None,
-        "The bound on the norm of an example's gradient. Default: 1. For probe it is 0.1, and "
-        "under dp_sgld it is 5, or what --learning_rate implies.",
+        "The clip norm, which bounds the L2 norm of an example's gradient. Default: 1 for train, "
+        "and 0.1 for probe. Under dp_sgld it is 5, or what --learning_rate implies.",
         above=0,
     )
     centring_share: float = setting(
         0.0,
-        "Scale features to norm 1 and subtract their mean, for this share of the budget.",
+        "Scale features to norm 1, and spend this share of the budget on their mean, which is "
+        "then subtracted.",
         at_least=0,
         below=1,
     )
@@ -52,31 +53,35 @@ class DescentSettings(Settings):
 
     epochs: int | None = setting(
         None,
-        "Passes over the data. Raise it, and --epsilon, to extend a finished run.",
+        "The number of passes over the data. To extend a finished run, raise this and --epsilon.",
         at_least=1,
         fallback=40,
         least_bytes=bytes_of_rows,
     )
     batch_size: int | None = setting(
         None,
-        f"Expected size of a batch. Default: all the data, up to {LARGEST_DEFAULT_BATCH:,}.",
+        f"The expected size of a batch. Default: all the data, up to {LARGEST_DEFAULT_BATCH:,} "
+        "examples.",
         at_least=1,
     )
     learning_rate: float | None = setting(
         None,
-        "Default: 0.003 for adam and 0.03 for sgd, or 30 times less under --adaptation=all. A "
-        "private probe's sgd has 0.06 over the clip. Under dp_sgld it is the step size η.",
+        "The learning rate. Default: 0.003 for adam and 0.03 for sgd, or a thirtieth of that "
+        "under --adaptation=all. A private probe's sgd takes 0.06 divided by the clip norm. "
+        "Under dp_sgld this is the step size η.",
         at_least=0,
     )
     optimizer: str | None = setting(
         None,
-        "Default: adam. It is sgd for a private probe, and for --adaptation=all without privacy.",
+        "The optimizer. The default is adam, except that a private probe, and --adaptation=all "
+        "without privacy, use sgd.",
         choices=("adam", "sgd"),
     )
     momentum: float = setting(0.9, "The momentum of sgd.", at_least=0, below=1)
     epochs_per_eval: int | None = setting(
         None,
-        "Epochs between evaluations. 0: only at the end. Default: 0, or 1 for probe.",
+        "The number of epochs between evaluations. 0 evaluates only at the end. Default: 0, or 1 "
+        "for probe.",
         at_least=0,
         may_change=True,
     )
@@ -113,13 +118,15 @@ class TuningSettings(SearchSettings):
 
     tune_trials: int = setting(
         0,
-        "The mean number of trials of a search for the learning rate and clip norm, inside ε.",
+        "Search for the learning rate and the clip norm, in this many trials on average. ε "
+        "covers the whole search.",
         at_least=0,
     )
-    charge_tuning: bool = setting(False, "Count the search in ε. A private search does by default.")
+    charge_tuning: bool = setting(False, "Count the search in ε. A private run does so by default.")
     uncharged_tuning: bool = setting(
         False,
-        "The few-shot paper's search: exactly --tune_trials, on exact scores, and outside ε.",
+        "Search as the few-shot paper does: run exactly --tune_trials trials, and choose by "
+        "exact scores. ε does not cover this search.",
     )
 
     def __post_init__(self) -> None:
@@ -132,7 +139,7 @@ class TuningSettings(SearchSettings):
 class AuditSettings(CanarySettings):
     """Audit"""
 
-    audit: bool = setting(False, "Test the stated ε with canary gradients, which join the run.")
+    audit: bool = setting(False, "Test the stated ε by planting canary gradients in the run.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -154,12 +161,14 @@ class TrainConfig(
     )
     mechanism: str = setting(
         "gaussian",
-        "Independent noise, or noise that cancels in part over the last few steps.",
+        "The kind of noise. gaussian is independent in each step, and banded cancels part of the "
+        "noise of the last few steps.",
         choices=("gaussian", "banded"),
     )
     bands: int | None = setting(
         None,
-        "For banded: the steps that share noise. Default: the number with the least error.",
+        "For --mechanism=banded, the number of steps over which noise is correlated. By default "
+        "it is the number that gives the least error.",
         at_least=1,
         at_most=1024,
     )
@@ -184,10 +193,13 @@ class SweepConfig(GridSettings, WorkerSettings, TrainConfig):
 class AttackConfig(WorkerSettings, CentralConfig):
     """Attack"""
 
-    adaptation: str = setting("head", "What each model trains.", choices=("head", "film"))
+    adaptation: str = setting(
+        "head", "Which weights each shadow model trains.", choices=("head", "film")
+    )
     shadow_models: int = setting(
         256,
-        "One more is trained, and each is the target in turn.",
+        "The number of shadow models that attack each target. One more model than this is "
+        "trained, and each is the target in turn.",
         at_least=4,
         least_bytes=lambda models: 64 * models,
     )

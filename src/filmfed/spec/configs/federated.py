@@ -28,31 +28,46 @@ class ClientSettings(Settings):
 
     client_rule: str = setting(
         "sgd",
-        "scaffold corrects each client's drift with a control that it keeps between rounds.",
+        "How a client trains. scaffold corrects its drift with a control variate that it keeps "
+        "between rounds.",
         choices=tuple(CLIENT_RULES),
     )
     client_epochs_per_round: int = setting(
-        1, "Passes over a client's data.", at_least=1, least_bytes=_bytes_of_visits
+        1,
+        "The number of passes that a client makes over its data in a round.",
+        at_least=1,
+        least_bytes=_bytes_of_visits,
     )
-    client_batch_size: int = setting(16, "Examples a local step.", at_least=1)
+    client_batch_size: int = setting(16, "The number of examples in each local step.", at_least=1)
     client_learning_rate: float | None = setting(
         None, f"The learning rate of local SGD. Default: {_CLIENT_RATES}.", at_least=0
     )
     client_learning_rate_decay: float = setting(
-        1.0, "Multiplies the clients' rate after each round.", above=0, at_most=1
+        1.0,
+        "The factor by which the clients' learning rate shrinks after each round.",
+        above=0,
+        at_most=1,
     )
     client_momentum: float = setting(
-        0.0, "Of local SGD. It starts from zero in each round.", at_least=0, below=1
+        0.0,
+        "The momentum of local SGD. Its buffer starts from zero in each round.",
+        at_least=0,
+        below=1,
     )
     client_clipnorm: float = setting(
-        10.0, "Each local gradient tensor is clipped to this norm. 0: not at all.", at_least=0
+        10.0,
+        "Each tensor of a local gradient is clipped to this norm, or not at all if it is 0. This "
+        "is separate from the clip that gives privacy.",
+        at_least=0,
     )
-    max_elements_per_client: int = setting(512, "Examples a client uses in a round.", at_least=1)
+    max_elements_per_client: int = setting(
+        512, "The most examples that a client uses in a round.", at_least=1
+    )
     proximal_strength: float = setting(
         0.0, "FedProx's μ, which pulls a client towards the round's model.", at_least=0
     )
     client_datasets_random_seed: int | None = setting(
-        None, "For clients' shuffling and augmentation. Default: --seed.", at_least=0
+        None, "The seed of the clients' shuffling and augmentation. Default: --seed.", at_least=0
     )
 
 
@@ -62,12 +77,13 @@ class CompressionSettings(Settings):
 
     compression: str = setting(
         "none",
-        "How a client shrinks its update before the clip: fewer --bits a number, only its largest "
-        "numbers, or a random projection that all clients share.",
+        "How a client shrinks its update before it is clipped. quantize rounds each value to "
+        "--bits, top_k sends only the largest values, and project sends a random projection that "
+        "all clients share.",
         choices=("none", *CODECS),
     )
     kept_fraction: float = setting(
-        0.1, "For top_k and project: the share of numbers that is sent.", above=0, at_most=1
+        0.1, "The share of an update's values that top_k or project sends.", above=0, at_most=1
     )
 
 
@@ -90,24 +106,38 @@ class ServerSettings(Settings):
         may_change=True,
     )
     total_rounds: int | None = setting(
-        None, "Raise it, and --epsilon, to extend a finished run.", at_least=1, fallback=100
+        None,
+        "The number of rounds. To extend a finished run, raise this and --epsilon.",
+        at_least=1,
+        fallback=100,
     )
     clients_per_round: int | None = setting(
-        None, "The cohort's size, or its expected size.", at_least=1, fallback=20
+        None,
+        "The number of clients in each round, or under Poisson sampling its expected value.",
+        at_least=1,
+        fallback=20,
     )
     simulated_clients_per_round: int | None = setting(
         None,
-        "Copy the noise of a larger cohort, to which --epsilon and --noise_multiplier then refer. "
-        "The trained model's ε is larger, and is stated too.",
+        "Add only as much noise to the mean as a cohort of this size would need, to predict a "
+        "larger deployment. --epsilon and --noise_multiplier then refer to that cohort. The "
+        "trained model's own ε is larger, and is stated too.",
         at_least=1,
     )
     server_learning_rate: float | None = setting(
-        None, f"Default: 1, or under fedadam and fedyogi {_SERVER_RATES}.", at_least=0
+        None,
+        f"The server's learning rate. Default: 1, or under fedadam and fedyogi {_SERVER_RATES}.",
+        at_least=0,
     )
     server_learning_rate_decay: float = setting(
-        1.0, "Multiplies the server's rate after each round.", above=0, at_most=1
+        1.0,
+        "The factor by which the server's learning rate shrinks after each round.",
+        above=0,
+        at_most=1,
     )
-    server_momentum: float = setting(0.9, "For fedavgm and dp_ftrl.", at_least=0, below=1)
+    server_momentum: float = setting(
+        0.9, "The server's momentum under fedavgm and dp_ftrl.", at_least=0, below=1
+    )
     closed_form_start: float | None = setting(
         None,
         "Start from the closed-form head, with this share of the budget.",
@@ -122,21 +152,30 @@ class EvaluationSettings(Settings):
     """Evaluation"""
 
     rounds_per_eval: int = setting(
-        10, "Rounds between validations. 0: only at the end.", at_least=0, may_change=True
+        10,
+        "The number of rounds between evaluations on the validation split. 0 evaluates only at "
+        "the end.",
+        at_least=0,
+        may_change=True,
     )
     eval_batch_size: int | None = setting(
-        None, "Examples per forward pass in evaluation.", at_least=1, may_change=True
+        None,
+        "The number of examples in each forward pass of an evaluation.",
+        at_least=1,
+        may_change=True,
     )
     personalize_epochs: int = setting(
         0,
-        "Also score each held-out user after this many epochs on half of its own data.",
+        "Also fine-tune the model for this many epochs on half of each held-out user's data, and "
+        "score it on the other half.",
         at_least=0,
         least_bytes=_bytes_of_visits,
         may_change=True,
     )
     personalize_learning_rate: float | None = setting(
         None,
-        "Of those epochs. Default: --client_learning_rate, which is often too large for them.",
+        "The learning rate of --personalize_epochs. Default: --client_learning_rate, which is "
+        "often too large for this.",
         at_least=0,
         may_change=True,
     )
@@ -147,20 +186,26 @@ class ClippingSettings(Settings):
     """Privacy"""
 
     l2_norm_clip: float = setting(
-        0.1, "The bound on a client's update, or its first value.", at_least=1e-12, at_most=1e12
+        0.1,
+        "The clip norm, which bounds the L2 norm of a client's update. An adaptive clip starts "
+        "at this value.",
+        at_least=1e-12,
+        at_most=1e12,
     )
     target_unclipped_quantile: float | None = setting(
         None,
-        "The clip adapts to leave this share of updates whole. 0: a fixed clip. "
-        "Default: 0.1 for --mechanism=gaussian, which alone can adapt it.",
+        "The clip norm adapts so that this share of the updates needs no clipping. 0 keeps it "
+        "fixed. Default: 0.1 under --mechanism=gaussian, the only mechanism that can adapt it.",
         at_least=0,
         at_most=1,
     )
-    clip_learning_rate: float = setting(0.2, "How fast the clip adapts.", above=0, at_most=10)
+    clip_learning_rate: float = setting(
+        0.2, "The learning rate of the adaptive clip norm.", above=0, at_most=10
+    )
     clipped_count_stddev: float | None = setting(
         None,
-        "Noise on the count of unclipped updates. Default: the greater of a twentieth of the "
-        "cohort and twice the noise multiplier.",
+        "The standard deviation of the noise on the count of unclipped updates. By default it is "
+        "a twentieth of the cohort, or twice the noise multiplier if that is larger.",
         above=0,
     )
 
@@ -220,7 +265,7 @@ class FederatedConfig(
 
     def _check_closed_form(self) -> None:
         if self.algorithm != "closed_form" and self.noise_multiplier:
-            raise InputError("--closed_form_start shares out a budget: give it as --epsilon.")
+            raise InputError("--closed_form_start divides a budget, so it needs --epsilon.")
         if self.algorithm == "closed_form" and self.adaptation != "head":
             raise InputError(
                 "--algorithm=closed_form fits a head alone: add --adaptation=head, or train on "
@@ -244,11 +289,11 @@ class FederatedSweepConfig(SearchSettings, GridSettings, FederatedConfig):
 
     charge_tuning: bool = setting(
         False,
-        "Search inside ε, by RDP, and keep only the best model. Trials draw from --grid, or else "
-        "vary both learning rates.",
+        "Run a random search that ε covers, and keep only its best model. It is accounted by "
+        "RDP. Trials draw from --grid, or else vary both learning rates.",
     )
     tune_trials: int = setting(
-        0, "With --charge_tuning: the mean number of trials.", at_least=0, at_most=10**6
+        0, "The mean number of trials under --charge_tuning.", at_least=0, at_most=10**6
     )
     paper_grid: bool = setting(
         False,

@@ -16,8 +16,8 @@ class NetworkSettings(Settings):
 
     model_type: str = setting(
         "harm_rn18",
-        "For small images: harm_rn18, scat_rn18 or small_rn18. For large ones: resnet18, or "
-        "resnet50_in1k (the plain ResNet-50).",
+        "The network to pretrain. harm_rn18, scat_rn18 and small_rn18 suit small images. "
+        "resnet18 and resnet50_in1k (the plain ResNet-50) suit large ones.",
     )
     restore_model_path: str | None = setting(
         None,
@@ -25,9 +25,12 @@ class NetworkSettings(Settings):
         ".safetensors file. Default: random weights.",
     )
     image_size: int | None = setting(
-        None, "Side of a view. Default: the model's.", at_least=8, at_most=1024
+        None,
+        "The side of each view, in pixels. By default it is the model's own.",
+        at_least=8,
+        at_most=1024,
     )
-    width: int = setting(64, "Channels of the first stage.", at_least=1)
+    width: int = setting(64, "The number of channels in the network's first stage.", at_least=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()

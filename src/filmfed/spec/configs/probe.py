@@ -18,33 +18,45 @@ class HeadSettings(Settings):
 
     head: str | None = setting(
         None,
-        "One layer, two, or a small CNN on scatternet, dct or pixels. Default: linear; for "
-        "dp_dfa, mlp.",
+        "The classifier: one layer, two layers, or a small CNN on the features of scatternet, "
+        "dct or pixels. Default: linear, or mlp for dp_dfa.",
         choices=("linear", "mlp", "cnn"),
     )
     hidden_units: int = setting(
-        128, "Of mlp, and of cnn on pixels.", at_least=1, least_bytes=lambda units: 256 * units
+        128,
+        "The width of the hidden layer in mlp, and in cnn on pixels.",
+        at_least=1,
+        least_bytes=lambda units: 256 * units,
     )
     normalization: str | None = setting(
         None,
-        "Of each example's features, which is free. Default: group; with --centring_share, l2.",
+        "How each example's features are normalized, which costs no ε. Default: group, or l2 "
+        "with --centring_share.",
         choices=("none", "l2", "group"),
     )
     norm_groups: int | None = setting(
-        None, "Default: 27 for scatternet and dct, 3 for pixels, 1 for vectors.", at_least=1
+        None,
+        "The number of groups in group normalization. Default: 27 for scatternet and dct, 3 for "
+        "pixels, and 1 for vectors.",
+        at_least=1,
     )
     private_normalization: bool = setting(
-        False, "Then standardise each channel by private statistics, which count towards ε."
+        False, "Also standardize each channel by a noised mean and variance, which count towards ε."
     )
-    statistics_noise: float = setting(8.0, "Noise multiplier of those two statistics.", above=0)
+    statistics_noise: float = setting(
+        8.0, "The noise multiplier of the two statistics of --private_normalization.", above=0
+    )
     mean_clip: float | None = setting(
         None,
-        "Bound on the norm of an example's channel means. Default: 1; after group normalisation, "
-        "the root of the number of channels.",
+        "For --private_normalization, the clip norm of an example's channel means. Default: 1, "
+        "or after group normalization the square root of the number of channels.",
         above=0,
     )
     square_clip: float | None = setting(
-        None, "Likewise for the means of squares. Default: 1.5 times --mean_clip.", above=0
+        None,
+        "For --private_normalization, the clip norm of an example's channel means of squares. "
+        "Default: 1.5 times --mean_clip.",
+        above=0,
     )
 
 
@@ -60,8 +72,12 @@ class ProbeConfig(
 ):
     """Training"""
 
-    method: str = setting("dp_sgd", "How the head is learned.", choices=METHOD_NAMES)
-    adaptation: str = setting("head", "The extractor stays frozen.", choices=("head",))
+    method: str = setting(
+        "dp_sgd", "The private method that trains the head.", choices=METHOD_NAMES
+    )
+    adaptation: str = setting(
+        "head", "A probe trains only the head, and the extractor stays frozen.", choices=("head",)
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

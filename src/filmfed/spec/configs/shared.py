@@ -12,7 +12,11 @@ DEFAULT_REFINEMENT_STEPS = 8
 class RunSettings(FolderSettings):
     """Run"""
 
-    seed: int = setting(0, "For splits, shuffling and initial weights. Not for noise.", at_least=0)
+    seed: int = setting(
+        0,
+        "The seed of splits, shuffling and initial weights. It has no effect on the noise.",
+        at_least=0,
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

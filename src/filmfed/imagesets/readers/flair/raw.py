@@ -71,7 +71,7 @@ def _index(path: Path, key: str) -> Index:
         raise InputError(f"{path} is larger than {MAX_JSON_BYTES >> 30} GiB.")
     entries = read_json(path)
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise InputError(f"{path} must hold a list with one object an image.")
+        raise InputError(f"{path} must hold a list with one object per image.")
     partitions, users, image_ids = (
         _identifiers(path, entries, field) for field in ("partition", "user_id", "image_id")
     )

@@ -94,7 +94,7 @@ def _without_indicators(
     if unclear:
         raise InputError(
             f"{table.where(items.index(unclear[0]))}: [{', '.join(unclear[0])}] could name the "
-            "classes 0 and 1, or flag each of two classes. Write names, or one column a class."
+            "classes 0 and 1, or flag each of two classes. Write names, or one column per class."
         )
     once = {cell: tuple(dict.fromkeys(cell)) for cell in distinct}
     return [once.get(cell, ()) for cell in items], []
@@ -154,6 +154,8 @@ def _flags(
         log.info(meaning)
     if unused and not named and "train" in splits:
         log.warning(
-            "%s: no image has the label %s, so it is no class.", table.origin, some_of(unused)
+            "%s: no image has the label %s, so it is left out of the classes.",
+            table.origin,
+            some_of(unused),
         )
     return labels
