@@ -20,7 +20,7 @@ EVERYDAY = {
     ),
     "fl-sweep": Everyday(
         "--data_path=photos --validation_clients=20 --grid=epsilon=2,8 --grid=adaptation=head,film",
-        "grid seeds data_path validation_clients epsilon total_rounds workers output_dir",
+        "grid tune_grid seeds data_path validation_clients epsilon output_dir dry_run",
     ),
     "fl-audit": Everyday(
         "--data_path=photos --epsilon=8 --canaries=1000",

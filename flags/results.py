@@ -80,22 +80,17 @@ def print_run(result: Result) -> int:
 
 
 def print_sweep(result: Mapping[str, Any]) -> int:
-    """Prints a line for each run, each ε's best setting and the account. Returns the status."""
+    """Prints any failures, the table, each ε's best setting and the account. Returns the status."""
+    from filmfed.flags.sweep_table import print_tables  # SciPy is too slow to import for --help.
+
     for run in result["runs"]:
         if "error" in run:
             print(f"{run['output_dir']}: FAILED: {run['error']}")
-            continue
-        privacy = run["privacy"]
-        cost = (
-            f"ε = {rounded_up(float(privacy['epsilon']))} at δ = {privacy['delta']:.6g}"
-            if privacy
-            else "not private"
-        )
-        print(f"{run['output_dir']}: {'; '.join([*_scores(run), cost])}")
-        for note in _caveats(privacy) if privacy else ():
-            print(f"  {note}")
+        elif notes := run["privacy"] and _caveats(run["privacy"]):
+            print(f"{run['output_dir']}:", *notes, sep="\n  ")
+    print_tables(result["runs"])
     winners = result.get("best_by_budget", [])
-    for best in winners:
+    for best in (best for best in winners if best["rivals"]):
         budget = f" at ε = {rounded_up(best['epsilon'])}" if best["delta"] else " without privacy"
         among = budget if len(winners) > 1 else ""
         print(f"Best on validation data{among}: {as_flags(best['settings'])}")

@@ -137,7 +137,7 @@ def blank_charts():
     """Drawing takes most of a report's time. Every chart is still listed, and its points found."""
     with (
         mock.patch.object(charts.Lines, "_figure", return_value=Figure()),
-        mock.patch.object(charts, "_svg", return_value=b""),
+        mock.patch.object(charts, "_saved", return_value=(b"", b"")),
     ):
         yield
 
@@ -151,9 +151,9 @@ class Report:
         with contextlib.nullcontext() if drawn else blank_charts():
             page = write_report(config)
         self.page = page.read_text(encoding="utf-8")
-        self.figures = {path.stem: path.read_text() for path in self.folder.glob("figures/*")}
+        self.figures = {path.stem: path.read_text() for path in self.folder.glob("figures/*.svg")}
         self.tables = {}
-        for path in self.folder.glob("tables/*"):
+        for path in self.folder.glob("tables/*.csv"):
             with path.open(newline="", encoding="utf-8") as file:
                 self.tables[path.stem] = list(csv.DictReader(file))
 

@@ -12,7 +12,7 @@ class ReportConfig(Settings):
     runs: tuple[str, ...] = setting(
         ("runs",), "A run folder, or a folder to search for them. Repeat it for more."
     )
-    output_dir: str = setting("report", "Where the page, its tables and its figures go.")
+    output_dir: str = setting("report", "Where the page, the LaTeX, the tables and the figures go.")
     owner_only: bool = setting(
         False,
         "Also show what ε does not cover of private runs, such as losses, exact scores of held-out "

@@ -19,6 +19,7 @@ _WORDS = {
         "cifar100": "CIFAR-100",
         "fed_cifar100": "Fed-CIFAR-100",
         "emnist": "EMNIST",
+        "femnist": "FEMNIST",
         "flair": "FLAIR",
         "svhn": "SVHN",
         "eurosat": "EuroSAT",

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,8 @@ def pool(runs: Sequence[Run], problems: dict[Path, str]) -> pd.DataFrame:
     page and the figures show it. Copies of a run count once, and are added to `problems`.
     """
     pools: dict[str, list[Run]] = collections.defaultdict(list)
-    for run in _with_data_versions(runs):
+    runs = _with_versions(runs, "data_version", _named_data)
+    for run in _with_versions(runs, "weights_version", _named_weights):
         delta = run.guarantee.delta if run.guarantee else None
         privacy = [level(run), delta, run.mechanism]
         identity = [run.command, run.dataset, run.population, privacy, run.acting]
@@ -44,23 +45,37 @@ def pool(runs: Sequence[Run], problems: dict[Path, str]) -> pd.DataFrame:
             members.append(run)
     settings = pd.DataFrame(map(_row, pools.values()))
     _qualify(settings, "dataset", ["command", "dataset"], [*_DATA, "data_version"])
-    _qualify(settings, "backbone", ["dataset", "backbone"], ["image_size"])
+    _qualify(settings, "backbone", ["dataset", "backbone"], ["image_size", "weights_version"])
     settings = settings.sort_values(QUESTION, ignore_index=True)
     settings.insert(0, "setting", [f"#{index + 1}" for index in settings.index])
     return _choose(settings)
 
 
-def _with_data_versions(runs: Sequence[Run]) -> list[Run]:
-    """Adds `data_version` to the acting flags of runs that name the same data, and had other data.
+def _named_data(run: Run) -> tuple[list[Any], dict[str, Any]]:
+    return [run.dataset, *map(run.acting.get, _DATA)], run.data_digests
 
-    A file may have changed between two runs, and data from Python has no name. Older runs lack some
-    digests, so only those that both runs have can tell them apart.
+
+def _named_weights(run: Run) -> tuple[list[Any], dict[str, Any]]:
+    """The digest also covers the architecture and the precision, so their flags are in the name."""
+    flags = [*BackboneSettings.names(), "mixed_precision", "parts"]
+    digests = {"weights": run.weights_digest} if run.weights_digest else {}
+    return [run.acting.get(flag) or None for flag in flags], digests
+
+
+def _with_versions(
+    runs: Sequence[Run], flag: str, named: Callable[[Run], tuple[list[Any], dict[str, Any]]]
+) -> list[Run]:
+    """Adds a numbered `flag` to the acting flags of runs that read other things under one name.
+
+    A file may have changed between two runs, and data from Python has no name. `named` returns a
+    run's name for the thing, and its digests. Older runs lack some digests, so only those that both
+    runs have can tell them apart.
     """
     by_name: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
     numbered = []
     for run in runs:
-        versions = by_name[repr([run.dataset, *map(run.acting.get, _DATA)])]
-        digests = run.data_digests
+        name, digests = named(run)
+        versions = by_name[repr(name)]
         agrees = [known | digests == digests | known for known in versions]
         if not any(agrees):
             versions.append({})
@@ -68,9 +83,7 @@ def _with_data_versions(runs: Sequence[Run]) -> list[Run]:
         versions[index] |= digests
         numbered.append((run, index + 1, versions))
     return [
-        dataclasses.replace(run, acting=run.acting | {"data_version": number})
-        if len(versions) > 1
-        else run
+        dataclasses.replace(run, acting=run.acting | {flag: number}) if len(versions) > 1 else run
         for run, number, versions in numbered
     ]
 
@@ -92,18 +105,16 @@ def values(runs: Iterable[Run], name: str) -> list[float]:
     return [run.numbers.get(name, math.nan) for run in runs]
 
 
-def mean_and_interval(samples: Sequence[float]) -> tuple[float, float]:
-    """Returns the mean, and half the width of Student's 95% interval or NaN for one sample."""
-    if len(samples) < 2:
-        return samples[0], math.nan
-    error = np.std(samples, ddof=1) / math.sqrt(len(samples))
-    return float(np.mean(samples)), float(error * stats.t.ppf(0.975, len(samples) - 1))
+def half_width(deviation: Any, count: Any) -> Any:
+    """Returns half the width of Student's 95% interval of a mean, or NaN for one sample."""
+    return deviation / np.sqrt(count) * stats.t.ppf(0.975, count - 1)
 
 
 def estimate(column: str, runs: Iterable[Run], name: str) -> dict[str, float]:
     """Returns the cells `column` and `column_interval` for the mean of the runs' result `name`."""
-    mean, interval = mean_and_interval(values(runs, name))
-    return {column: mean, f"{column}_interval": interval}
+    samples = values(runs, name)
+    interval = half_width(np.std(samples, ddof=1), len(samples)) if len(samples) > 1 else math.nan
+    return {column: float(np.mean(samples)), f"{column}_interval": float(interval)}
 
 
 def weakest(runs: Iterable[Run]) -> Run:
@@ -224,10 +235,25 @@ def _choose(settings: pd.DataFrame) -> pd.DataFrame:
         is_fair = len(variants[["delta", "population"]].drop_duplicates()) == 1
         if is_fair and variants.command.iloc[0] in TRAINING and variants.validation.notna().all():
             settings.loc[variants.index, "choice"] = "beaten"
-            settings.loc[variants.validation.idxmax(), "choice"] = "best"
+            settings.loc[best_on_validation(variants), "choice"] = "best"
         else:
             settings.loc[variants.index, "choice"] = "open"
     return settings
+
+
+def best_on_validation(rivals: pd.DataFrame) -> int:
+    """Returns the index of the setting with the best mean validation score.
+
+    A seed may hold out other users, so only the seeds that all rivals ran count, if there are any.
+    The winner of `fl-sweep --tune_grid`, which alone ran more seeds, thus wins here too.
+    """
+    shared = set.intersection(*({run.settings.get("seed") for run in runs} for runs in rivals.runs))
+
+    def score(row: Any) -> float:
+        runs = [run for run in row.runs if run.settings.get("seed") in shared] or row.runs
+        return float(np.mean(values(runs, f"validation.{row.metric}")))
+
+    return max(rivals.itertuples(), key=score).Index
 
 
 def contenders(settings: pd.DataFrame, *commands: str) -> pd.DataFrame:

@@ -7,12 +7,17 @@ import pandas as pd
 from filmfed.console import log
 from filmfed.errors import InputError
 from filmfed.files import read_json, to_json, write_atomically
+from filmfed.reports import glossary
 from filmfed.reports.charts import Chart
 from filmfed.reports.config import ReportConfig
-from filmfed.reports.page.render import Part, file_of, render
+from filmfed.reports.contents import Contents, Part, stem_of
+from filmfed.reports.latex import writing as latex
+from filmfed.reports.layout import Names
+from filmfed.reports.page.render import render
 from filmfed.reports.pooling import pool
 from filmfed.reports.runs import UNFINISHED, Found, read_runs
 from filmfed.reports.sections import (
+    adaptations,
     answer,
     attacks,
     communication,
@@ -26,7 +31,7 @@ from filmfed.reports.sections import (
 )
 from filmfed.reports.tables import Table, printable
 
-PAGE = "report.html"
+PAGE, DOCUMENT = "report.html", "report.tex"
 _WRITTEN = ".written.json"
 _HIDDEN = (
     " Of private runs on private data, it shows only what ε covers: scores of held-out records "
@@ -34,6 +39,7 @@ _HIDDEN = (
     "--owner_only shows them."
 )
 _SECTIONS = {
+    "Adaptations": adaptations.parts,
     "Results": overview.parts,
     "Privacy": guarantees.parts,
     "Whom privacy costs": privacy_cost.parts,
@@ -67,8 +73,6 @@ def write_report(config: ReportConfig) -> Path:
         for title, parts in sections.items()
         if (filled := [part for part in parts if isinstance(part, Chart) or len(part.frame)])
     }
-    answers = answer.answers(settings) if runs else []
-    curve = list(answer.against_epsilon(settings)) if runs else []
     summary = f"Finished runs: {settings.seeds.sum():.0f}. Settings: {len(settings)}."
     if problems:
         summary += f" Folders with problems: {len(problems)}."
@@ -80,15 +84,24 @@ def write_report(config: ReportConfig) -> Path:
             "An earlier release began some of these runs, and their ε may not hold. "
             "The page lists why for each, and CHANGELOG.md says what to do."
         )
+    is_ranked = bool(runs) and bool(settings.validation.notna().any())
+    if not is_ranked and len(settings) > 1:
+        summary += " No setting has a validation score, so none is ranked."
     if config.owner_only:
         summary += " This page shows what ε does not cover, so do not pass it on."
     elif found.hides:
         summary += _HIDDEN
     log.info("%s", summary)
-    parts = [*curve, *(part for parts in sections.values() for part in parts)]
-    _write_files(folder, parts, shared=not config.owner_only)
-    page = render(settings, summary, answers, curve, sections)
-    write_atomically(folder / PAGE, page, shared=not config.owner_only)
+    contents = Contents(
+        summary=summary,
+        answers=answer.answers(settings) if runs else [],
+        curves=list(answer.against_epsilon(settings)) if runs else [],
+        is_ranked=is_ranked,
+        terms=glossary.terms(settings) if runs else {},
+        sections=sections,
+        names=Names(settings),
+    )
+    _write_files(folder, _files(contents), shared=not config.owner_only)
     return folder / PAGE
 
 
@@ -111,13 +124,24 @@ def _made(folder: Path) -> Path:
     return folder
 
 
-def _write_files(folder: Path, parts: list[Part], *, shared: bool) -> None:
+def _files(contents: Contents) -> dict[str, str | bytes]:
+    """Returns the contents of each of the report's files, by its path. The page comes last."""
+    files: dict[str, str | bytes] = {}
+    for part in contents.parts:
+        stem = stem_of(part)
+        if isinstance(part, Table):
+            files |= {f"{stem}.csv": part.csv(), f"{stem}.tex": latex.table(part, contents.names)}
+        else:
+            files |= {f"{stem}.svg": part.svg, f"{stem}.pdf": part.pdf}
+    return files | {DOCUMENT: latex.document(contents), PAGE: render(contents)}
+
+
+def _write_files(folder: Path, files: dict[str, str | bytes], *, shared: bool) -> None:
     """Removes what an earlier report wrote here, so that no stale table passes for a new one."""
     earlier = read_json(folder / _WRITTEN) if (folder / _WRITTEN).exists() else []
-    for path in (*folder.glob("tables/*.csv"), *folder.glob("figures/*.svg")):
+    for path in (*folder.glob("tables/*"), *folder.glob("figures/*")):
         if path.relative_to(folder).as_posix() in earlier:
             path.unlink()
-    write_atomically(folder / _WRITTEN, to_json([file_of(part) for part in parts]), shared=shared)
-    for part in parts:
-        content = part.csv() if isinstance(part, Table) else part.svg
-        write_atomically(folder / file_of(part), content, shared=shared)
+    write_atomically(folder / _WRITTEN, to_json(list(files)), shared=shared)
+    for name, content in files.items():
+        write_atomically(folder / name, content, shared=shared)

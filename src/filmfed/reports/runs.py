@@ -44,6 +44,8 @@ class Run:
       acting: The flags that could change its model, other than seeds, at their values in effect.
         Runs are compared by these.
       data_digests: Those of its data that no seed affects. They are private, and never shown.
+      weights_digest: That of its backbone, unless the seed drew its weights. It is never shown.
+      left_to_auto: The flags whose values `auto` chose.
       mechanism: The name of what added its noise, if it is private.
       trust: Whom that mechanism must trust, in a sentence, if the result says.
       numbers: Its results by name, such as "test.accuracy" or "attack.online.auc".
@@ -63,6 +65,8 @@ class Run:
     acting: dict[str, Any]
     dataset: str
     data_digests: dict[str, Any]
+    weights_digest: str | None
+    left_to_auto: frozenset[str]
     population: int | None
     guarantee: Guarantee | None
     mechanism: str | None
@@ -166,6 +170,8 @@ def _read_run(path: Path, config: dict[str, Any], found: Found) -> Run:
         acting=acting,
         dataset=str(resolved.get("dataset") or "unnamed"),
         data_digests=dict(config["data"].get("digests", {})),
+        weights_digest=_weights_digest(config),
+        left_to_auto=frozenset(resolved.get("auto", ())),
         population=int(resolved["population"]) if resolved.get("population") else None,
         guarantee=_checked(Guarantee.from_dict(privacy)) if privacy else None,
         mechanism=_mechanism(privacy, acting) if privacy else None,
@@ -197,6 +203,12 @@ def _flags(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     acting = {name: x for name, x in acting_flags(config).items() if name not in _SEEDS}
     model["parts"] = config["parts"] or None
     return flags | model, acting | model
+
+
+def _weights_digest(config: dict[str, Any]) -> str | None:
+    if config["command"] == "pretrain" and config.get("restore_model_path"):
+        return config["resolved"].get("starting_weights")
+    return None if config.get("random_weights") else config["resolved"].get("backbone")
 
 
 def _audit(stored: dict[str, Any]) -> Audit:

@@ -17,6 +17,7 @@ _HEADINGS = {
     "restated_epsilon_pld": "ε at δ = 1e-5 (PLD)",
     "lower_bound": "Lower bound on ε",
     "film": "FiLM",
+    "lora": "LoRA",
     "film_minus_head": "FiLM − Head",
     "auc": "AUC",
     "dataset": "Data",
@@ -27,6 +28,13 @@ _HEADINGS = {
     "tpr_at_0.01": "TPR at 1% FPR",
     "tpr_at_0.1": "TPR at 10% FPR",
 }
+# The one kind of error in the report. It is also the few-shot paper's.
+INTERVAL = "Student's 95% confidence interval of the mean over seeds"
+
+
+def sentences(*texts: str) -> str:
+    """Returns those of the texts that are not empty, as one paragraph."""
+    return " ".join(filter(None, texts))
 
 
 def printable(text: object) -> str:
@@ -45,6 +53,8 @@ def encodable(value: Any) -> Any:
 
 def heading(column: str) -> str:
     """Returns the heading under which the page shows a column."""
+    if column.endswith("_in_the_paper"):
+        return f"{heading(column.removesuffix('_in_the_paper'))}, paper"
     words = column.replace("_", " ").capitalize().replace(" ap", " AP").replace(" f1", " F1")
     return _HEADINGS.get(column, words)
 
@@ -53,7 +63,8 @@ def heading(column: str) -> str:
 class Table:
     """Holds a table of the report.
 
-    In its frame, a column `x_interval` is half the width of an interval around column `x`.
+    In its frame, a column `x_interval` is half the width of an interval around column `x`, and
+    `x_words` is that column as the page shows it.
 
     Attributes:
       name: The stem of its file.
@@ -61,6 +72,7 @@ class Table:
       remarks: Columns of long text, which the page puts under the rows that it applies to.
       folded: Whether the page hides it until asked.
       file_only: Columns that the page leaves to the file.
+      pinned: Columns that stay columns even where all their cells are the same.
     """
 
     name: str
@@ -71,12 +83,14 @@ class Table:
     remarks: tuple[str, ...] = ()
     folded: bool = False
     file_only: tuple[str, ...] = ()
+    pinned: tuple[str, ...] = ()
 
     def csv(self) -> str:
         """Returns the text of its CSV file, with ε and δ rounded up and formulas made harmless."""
         cells = {
             column: [_csv_cell(column, value) for value in self.frame[column]]
             for column in self.frame
+            if not column.endswith("_words")
         }
         return pd.DataFrame(cells).to_csv(index=False, lineterminator="\n")
 

@@ -74,7 +74,7 @@ def sweep_spec(flags: FlagReader) -> FederatedSpec:
         search = shared.charged_search_of(flags)
         return dataclasses.replace(federated_spec(flags, by_rdp=True), search=search)
     flags.aside("seeds")
-    if not flags.aside("grid"):
+    if not any([flags.aside("grid"), flags.aside("tune_grid")]):
         flags.aside("paper_grid")
     return federated_spec(flags)
 

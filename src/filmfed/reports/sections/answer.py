@@ -1,4 +1,4 @@
-"""What the page opens with: the best run on each data set at each ε, and accuracy against ε."""
+"""What the page opens with: accuracy against ε, and the best setting at each ε if there is one."""
 
 import dataclasses
 import math
@@ -11,11 +11,13 @@ import pandas as pd
 from filmfed.privacy.guarantee import NOT_PRIVATE, rounded_up
 from filmfed.reports.charts import Chart, Lines, labels, short
 from filmfed.reports.names import in_words
-from filmfed.reports.pooling import TRAINING, contenders, privacy_label, weakest
+from filmfed.reports.pooling import TRAINING, best_on_validation, privacy_label, weakest
+from filmfed.reports.recipes import recipes
 from filmfed.reports.sections.communication import sent
 from filmfed.reports.sections.guarantees import warning
-from filmfed.reports.sections.overview import RANGE_NOTE, scored_points
+from filmfed.reports.sections.overview import scored_points
 from filmfed.reports.sections.privacy_cost import most_alike_without_privacy, other_differences
+from filmfed.reports.tables import INTERVAL
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,14 +43,17 @@ def answers(settings: pd.DataFrame) -> list[Answer]:
     """Returns an answer for each data set, command and ε. Runs at different ε are not rivals.
 
     Each task's largest finite ε comes first, and among those the task with the most runs. A task
-    gets an answer without privacy only if it has no private run.
+    gets an answer without privacy only if it has no private run. There is none where several
+    settings share an ε and none has a validation score, since test scores never choose.
     """
     tasks = settings[settings.command.isin(TRAINING)].groupby(["command", "dataset", "metric"])
     ranked = []
     for _, task in tasks:
         levels = sorted(set(task.level) - {math.inf}, reverse=True) or [math.inf]
         for rank, level in enumerate(levels):
-            ranked.append(((rank, -task.seeds.sum()), _answer(task, level)))
+            rivals = task[task.level == level]
+            if len(rivals) == 1 or rivals.validation.notna().any():
+                ranked.append(((rank, -task.seeds.sum()), _answer(task, level)))
     return [answer for _, answer in sorted(ranked, key=lambda each: each[0])]
 
 
@@ -64,6 +69,7 @@ def _answer(settings: pd.DataFrame, level: float) -> Answer:
     if seconds := _training_seconds(row):
         figures["Training time"] = _duration(seconds)
     sentences = [
+        f"± is {INTERVAL}." if "±" in _score(row) else "",
         _noise_on_score(row),
         _guarantee(row),
         how_chosen,
@@ -85,19 +91,11 @@ def _choose(candidates: pd.DataFrame, kind: str) -> tuple[int, str]:
     if len(candidates) == 1:
         return candidates.index[0], ""
     validated = candidates.dropna(subset="validation")
-    if len(validated):
-        how = f"Of {len(candidates)} {kind}, it has the best validation score"
-        if missing := len(candidates) - len(validated):
-            how += f" (settings without one: {missing})"
-        uncharged = " `budget` gives their total ε." if kind != "settings" else ""
-        return validated.validation.idxmax(), f"{how}.{uncharged}"
-    how = (
-        f"None of the {len(candidates)} {kind} has a validation score, and test scores are never "
-        "used to pick one, so this is only the first."
-    )
-    if candidates.test.notna().any():
-        how += f" They score from {candidates.test.min():.1%} to {candidates.test.max():.1%}."
-    return candidates.index[0], how
+    how = f"Of {len(candidates)} {kind}, it has the best validation score"
+    if missing := len(candidates) - len(validated):
+        how += f" (settings without one: {missing})"
+    uncharged = " `budget` gives their total ε." if kind != "settings" else ""
+    return best_on_validation(validated), f"{how}.{uncharged}"
 
 
 def _split(row: Any) -> str:
@@ -183,19 +181,17 @@ def _duration(seconds: float) -> str:
 
 
 def against_epsilon(settings: pd.DataFrame) -> Iterator[Chart]:
-    """Yields the charts of test score against ε, with a line for each model and method."""
-    points = scored_points(contenders(settings, *TRAINING))
+    """Yields the charts of test score against ε, with a line for each recipe."""
+    points = scored_points(recipes(settings, *TRAINING))
     points = points.assign(x=points.level)
-    panels = ["dataset", "command", "shots", "measure"]
+    panels = ["dataset", "command", "shots"]
     worth_drawing = points.groupby(labels(points, panels)).filter(
         lambda panel: len(panel) > 1 and np.isfinite(panel.x).any()
     )
     yield from Lines(
         name="accuracy_against_epsilon",
         title="Accuracy against ε",
-        note=f"{RANGE_NOTE} A dotted line is the same model without privacy.",
         x_label="True ε of the trained model",
-        y_label="%",
         panels=panels,
         series=["backbone", "adaptation", "method"],
         log="x",

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from filmfed.reports.charts import Chart, Lines, labels
-from filmfed.reports.pooling import contenders, estimate
+from filmfed.reports.pooling import contenders, estimate, half_width
 from filmfed.reports.sections.overview import NAME, subject
 from filmfed.reports.tables import Table
 
@@ -50,8 +50,8 @@ def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
     yield from Lines(
         name="roc",
         title="ROC curves",
-        note="Means over seeds. A dashed line is the most that (ε, δ) allows, and the grey "
-        "diagonal is chance.",
+        note="The grey diagonal is chance.",
+        dashes="A dashed line is the most that (ε, δ) allows.",
         x_label="False positive rate",
         y_label="True positive rate",
         panels=["model", "attack"],
@@ -64,9 +64,10 @@ def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
 
 def _roc(row: Any, form: str) -> pd.DataFrame:
     curves = [run.roc_curves[form] for run in row.runs if len(run.roc_curves.get(form, ()))]
-    found = pd.DataFrame([np.interp(_RATES, curve.fpr, curve.tpr) for curve in curves]).mean()
+    found = pd.DataFrame([np.interp(_RATES, curve.fpr, curve.tpr) for curve in curves])
     bound = highest_tpr(_RATES, row.epsilon, row.delta)  # NaN without privacy, which has no δ.
-    return pd.DataFrame({"x": _RATES, "dashed": bound}).assign(y=found)
+    interval = half_width(found.std(), len(found))
+    return pd.DataFrame({"x": _RATES, "dashed": bound}).assign(y=found.mean(), interval=interval)
 
 
 def _frame_with_chance(axes: Axes) -> None:

@@ -8,10 +8,10 @@ import pandas as pd
 
 from filmfed.reports.charts import Chart, Lines
 from filmfed.reports.names import flags_in_words
-from filmfed.reports.pooling import QUESTION, contenders
+from filmfed.reports.pooling import QUESTION, best_on_validation, contenders
 from filmfed.reports.runs import Run
 from filmfed.reports.sections.curves import over_seeds
-from filmfed.reports.sections.overview import NAME, RANGE_NOTE, scored_points
+from filmfed.reports.sections.overview import NAME, scored_points
 from filmfed.reports.tables import Table
 
 _STORED_COSTS = (
@@ -58,13 +58,14 @@ def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
     if federated.empty:
         return
     costs = federated.join(pd.DataFrame(map(sent, federated.runs), index=federated.index))
+    has_closed_form = any(runs[0].settings.get("algorithm") == "closed_form" for runs in costs.runs)
+    exchange = ", or for the closed form's one exchange" if has_closed_form else ""
     yield Table(
         "communication",
         "Parameters and bytes",
         costs[[*NAME, "epsilon", "test", "test_interval", *_COSTS]],
-        "Figures per client are for one round, or for the closed form's one exchange. Bytes up and "
-        "down are those of a whole run, without the backbone, which each client downloads "
-        "once.",
+        f"Figures per client are for one round{exchange}. Bytes up and down are those of a whole "
+        "run, without the backbone, which each client downloads once.",
         ("test",),
     )
     points = scored_points(costs[costs.duplicated(["dataset", "level"], keep=False)])
@@ -72,11 +73,10 @@ def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
     yield from Lines(
         name="accuracy_against_bytes_up",
         title="Accuracy against the bytes that clients uploaded",
-        note=f"{RANGE_NOTE} Settings whose bytes are unknown are left out.",
+        note="Settings of unknown bytes are left out." if points.bytes_up.isna().any() else "",
         x_label="Uploaded in the whole run",
         x_unit="B",
-        y_label="%",
-        panels=["dataset", "privacy", "measure"],
+        panels=["dataset", "privacy"],
         series=_MODEL,
         log="x",
     ).charts(points.assign(x=points.bytes_up, tag=points.message_size))
@@ -91,7 +91,7 @@ def _best_of_each_size(federated: pd.DataFrame) -> pd.DataFrame:
     federated = federated.assign(message_size=list(map(flags_in_words, sizes)))
     for _, variants in federated.groupby([*QUESTION, "message_size"], dropna=False):
         if (variants.choice == "beaten").all():
-            federated.loc[variants.validation.idxmax(), "choice"] = "best"
+            federated.loc[best_on_validation(variants), "choice"] = "best"
     return contenders(federated, "fl-train") if len(federated) else federated
 
 
@@ -101,10 +101,9 @@ def _during_training(settings: pd.DataFrame) -> Iterator[Chart]:
     yield from Lines(
         name="validation_against_bytes_up",
         title="Validation score against the bytes uploaded so far",
-        note=RANGE_NOTE,
         x_label="Uploaded so far",
         x_unit="B",
-        y_label="Validation (%)",
+        y_label="Validation score (%)",
         panels=["dataset", "privacy"],
         series=[*_MODEL, "message_size"],
         log="x",
@@ -132,16 +131,17 @@ def _validation_against_bytes(row: Any) -> pd.DataFrame:
 def _by_parameters_and_bytes(points: pd.DataFrame) -> Iterator[Chart]:
     has_rounds = [runs[0].settings.get("algorithm") != "closed_form" for runs in points.runs]
     by_cost = [
-        points.assign(x=points.bytes_up + points.bytes_down, cost="bytes in all"),
-        points.assign(x=points.parameters_per_client, cost="parameters a round").loc[has_rounds],
+        points.assign(
+            x=points.bytes_up + points.bytes_down, x_label="Bytes sent both ways in the whole run"
+        ),
+        points.assign(x=points.parameters_per_client, x_label="Parameters that a client sends").loc[
+            has_rounds
+        ],
     ]
     yield from Lines(
         name="accuracy_against_communication",
         title="Accuracy against parameters, and against bytes both ways",
-        note=RANGE_NOTE,
-        x_label="Sent",
-        y_label="%",
-        panels=["dataset", "privacy", "measure", "cost"],
+        panels=["dataset", "privacy"],
         series=_MODEL,
         log="x",
         folded=True,

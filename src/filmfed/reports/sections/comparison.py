@@ -1,6 +1,7 @@
 """Our scores beside the published ones."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -16,10 +17,7 @@ _MATCHERS = {
     "attack": protocols.centralized,
     "probe": protocols.probe,
 }
-_NOTE = (
-    "The same data set, adaptation and privacy; what still differs stands under each setting. "
-    "A published ± is the paper's own 95% interval over seeds."
-)
+_NOTE = "The data set, adaptation and privacy are the same. What still differs is noted."
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Table]:
@@ -28,7 +26,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Table]:
         ("few_shot", papers.FEW_SHOT, papers.few_shot(), ("fl-train", "train", "attack")),
         ("self_supervised", papers.SELF_SUPERVISED, papers.self_supervised(), ("probe",)),
     ):
-        rows = list(_rows(contenders(settings, *commands), figures))
+        rows = list(beside(contenders(settings, *commands), figures))
         yield Table(
             f"published_{name}",
             f"“{title}”",
@@ -39,7 +37,8 @@ def parts(settings: pd.DataFrame) -> Iterator[Table]:
         )
 
 
-def _rows(settings: pd.DataFrame, figures: pd.DataFrame) -> Iterator[dict[str, object]]:
+def beside(settings: pd.DataFrame, figures: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """Yields a row for each of a paper's `figures` that is comparable with one of the settings."""
     for row in settings.itertuples():
         for figure, unlike in _MATCHERS[row.command](row, figures):
             if row.command == "attack":

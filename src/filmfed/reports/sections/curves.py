@@ -1,11 +1,12 @@
 """Scores, loss, clip norm and ε as training goes on."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
 
 from filmfed.reports.charts import Chart, Lines
-from filmfed.reports.pooling import contenders
+from filmfed.reports.pooling import contenders, half_width
 from filmfed.reports.runs import Run
 
 _PANELS = {
@@ -19,11 +20,10 @@ _PANELS = {
 _LINE = ("setting", "adaptation_words", "method_words", "shots", "privacy", "variant_words")
 _SETTINGS_A_CHART = 10  # As many as there are colours.
 _OPEN_CHARTS = 3
-_NOTE = "Lines are means over seeds, and bands span the lowest and the highest seed."
 
 
 def over_seeds(runs: list[Run], column: str) -> pd.DataFrame:
-    """Returns the runs' mean (`y`), lowest and highest of a metric, by round, epoch or step.
+    """Returns the runs' mean (`y`) of a metric and its `interval`, by round, epoch or step.
 
     Scores are in percent. For ε, `y` is the highest, so that it stays an upper bound.
     """
@@ -33,10 +33,12 @@ def over_seeds(runs: list[Run], column: str) -> pd.DataFrame:
         if column in run.metrics.columns[1:]
     ]
     if not curves:
-        return pd.DataFrame(columns=["y", "low", "high"], dtype=float)
+        return pd.DataFrame(columns=["y", "interval"], dtype=float)
     points = pd.concat(curves) * (100 if column.startswith(("validation", "test")) else 1)
-    summary = points.groupby(level=0).agg(y="mean", low="min", high="max")
-    return summary.assign(y=summary.high) if column == "epsilon" else summary
+    by_step = points.groupby(level=0)
+    if column == "epsilon":
+        return by_step.agg(y="max").assign(interval=math.nan)
+    return by_step.agg(y="mean").assign(interval=half_width(by_step.std(), by_step.size()))
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Chart]:
@@ -52,7 +54,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Chart]:
     ]
     for index, ((*subject, unit), chunk) in enumerate(chunks):
         curves = [
-            curve.assign(x=curve.index, panel=title, **{name: getattr(row, name) for name in _LINE})
+            curve.assign(x=curve.index, y_label=title, **{x: getattr(row, x) for x in _LINE})
             for column, title in _PANELS.items()
             for row in chunk.itertuples()
             if len(curve := over_seeds(row.runs, column))
@@ -60,9 +62,8 @@ def parts(settings: pd.DataFrame) -> Iterator[Chart]:
         yield from Lines(
             name=f"learning_curves_{index + 1}",
             title=f"{', '.join(subject)}: {chunk.setting.iloc[0]} onward",
-            note=_NOTE,
             x_label=unit.capitalize(),
-            panels=["panel"],
+            panels=[],
             series=[name.removesuffix("_words") for name in _LINE],
             dense=True,
             folded=index >= _OPEN_CHARTS,
@@ -92,7 +93,6 @@ def probe_parts(settings: pd.DataFrame) -> Iterator[Chart]:
             yield from Lines(
                 name=f"probes_by_{name}",
                 title=f"Accuracy against ε after each epoch, by {name}",
-                note=_NOTE,
                 x_label="ε so far (upper bound)",
                 y_label="Test accuracy (%)",
                 panels=["dataset", "shots", split],

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from filmfed.reports.pooling import NOISE_ERRORS, estimate, spelled, values
+from filmfed.reports.names import in_words
+from filmfed.reports.pooling import NOISE_ERRORS, estimate, spelled
 from filmfed.reports.runs import SPLITS
-from filmfed.reports.tables import Table
+from filmfed.reports.tables import Table, sentences
 
 NAME = ["setting", "dataset", "backbone", "adaptation", "method", "shots"]
 PRIVACY = ["epsilon", "delta", "hypothetical_epsilon"]
-RANGE_NOTE = "Points are means over seeds, and bars span the lowest and the highest seed."
 _MULTI_LABEL = tuple(
     f"{average}_{name}"
     for name in ("precision", "recall", "f1", "ap")
@@ -26,15 +26,11 @@ def subject(row: Any, *columns: str) -> dict[str, Any]:
 
 
 def scored_points(settings: pd.DataFrame) -> pd.DataFrame:
-    """Returns the settings with their mean (`y`), `low` and `high` test score, in percent."""
-    scores = [
-        100 * np.array(values(row.runs, f"test.{row.metric}")) for row in settings.itertuples()
-    ]
+    """Returns the settings with their test score in percent, as a chart's `y` and `interval`."""
     return settings.assign(
         y=100 * settings.test,
-        low=[each.min() for each in scores],
-        high=[each.max() for each in scores],
-        measure="test " + settings.metric.str.replace("_ap", " AP"),
+        interval=100 * settings.test_interval,
+        y_label=[f"Test {in_words('metric', metric)} (%)" for metric in settings.metric],
     )
 
 
@@ -47,14 +43,19 @@ def parts(settings: pd.DataFrame) -> Iterator[Table]:
     variant = (choice + ": " + settings.variant).where(choice != "", "")
     errors = [name for name in NOISE_ERRORS if settings[name].notna().any()]
     columns = ["setting", "command", *NAME[1:], *PRIVACY, "seeds", "metric", *scores, *errors]
+    choices = set(settings.choice)
+    notes = {
+        "A setting pools the runs that differ only in their seed.": settings.seeds.max() > 1,
+        "The best variant is chosen on validation scores, and the figures leave out those that "
+        "it beats.": "best" in choices,
+        "Variants are undecided if validation scores cannot compare them.": "open" in choices,
+        "A noise error is the standard error of one run's noised score.": bool(errors),
+    }
     yield Table(
         "results",
         "Scores",
         settings[columns].assign(variant=variant, choice=choice),
-        "A setting pools the runs that differ only in their seed; ± is Student's 95% interval. "
-        "Among variants, the best is chosen on validation scores, and the figures leave out those "
-        "that it beats. Variants without validation scores stay undecided."
-        + (" A noise error is the standard error of one run's noised score." if errors else ""),
+        sentences(*(text for text, applies in notes.items() if applies)),
         (*SPLITS, *errors),
         file_only=("variant",),
     )

@@ -10,10 +10,9 @@ from filmfed.reports.charts import Chart, Lines, heat_map, labels
 from filmfed.reports.few_shot import MODEL
 from filmfed.reports.pooling import contenders, privacy_label
 from filmfed.reports.published import papers
-from filmfed.reports.sections.overview import RANGE_NOTE, scored_points
-from filmfed.reports.tables import Table
-
-_DECIDED = "Undecided variants are left out."
+from filmfed.reports.recipes import recipes
+from filmfed.reports.sections.overview import scored_points
+from filmfed.reports.tables import Table, sentences
 
 
 def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
@@ -21,8 +20,15 @@ def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
     points = scored_points(contenders(settings, "train").dropna(subset="test"))
     if points.empty:
         return
-    yield from _against_shots(points.sort_values([*MODEL, "level"]))
+    lines = scored_points(recipes(settings, "train").dropna(subset="test"))
+    yield from _against_shots(lines.sort_values([*MODEL, "level"]))
     decided = points[points.choice != "open"]
+    left_out = "Undecided variants are left out." if len(decided) < len(points) else ""
+    for part in _analyses(decided):
+        yield dataclasses.replace(part, note=sentences(part.note, left_out))
+
+
+def _analyses(decided: pd.DataFrame) -> Iterator[Table | Chart]:
     yield _table(
         "shot_multipliers",
         "Shot multiplier",
@@ -42,9 +48,7 @@ def _against_shots(points: pd.DataFrame) -> Iterator[Chart]:
     lines = Lines(
         name="accuracy_against_shots",
         title="Accuracy against shots and ε",
-        note=RANGE_NOTE,
         x_label="Examples a class",
-        y_label="Test (%)",
         panels=MODEL,
         series=["privacy"],
         log="x",
@@ -53,26 +57,26 @@ def _against_shots(points: pd.DataFrame) -> Iterator[Chart]:
     yield from dataclasses.replace(
         lines,
         name="train_and_test_against_shots",
-        title="Train (dashed) and test accuracy against shots",
-        y_label="%",
+        title="Train and test accuracy against shots",
+        dashes="A dashed line is the score on the training examples.",
+        y_label="Score (%)",
     ).charts(curves.assign(dashed=100 * curves.train).dropna(subset="train"))
     yield from Lines(
         name="train_against_test",
         title="Train against test accuracy",
         note="A point for each data set and number of shots. The further it lies under the "
         "diagonal, the more its model overfits.",
-        x_label="Train (%)",
-        y_label="Test (%)",
+        x_label="Train score (%)",
         panels=MODEL[1:],
         series=["privacy"],
         joined=False,
         decorate=lambda axes: axes.axline((0, 0), slope=1, color="grey", linewidth=0.7),
-    ).charts(points.assign(x=100 * points.train))
+    ).charts(points.assign(x=100 * points.train).drop(columns="interval"))
 
 
 def _table(name: str, title: str, frame: pd.DataFrame, note: str, *fractions: str) -> Table:
     frame = frame.rename(columns={"level": "epsilon"})
-    return Table(name, title, frame, f"{note} {_DECIDED}", fractions)
+    return Table(name, title, frame, note, fractions)
 
 
 def _transfer_difficulty(points: pd.DataFrame, known: pd.DataFrame) -> Iterator[Table | Chart]:
@@ -80,12 +84,14 @@ def _transfer_difficulty(points: pd.DataFrame, known: pd.DataFrame) -> Iterator[
         known.shots.fillna(0) == known.dataset.map({"cifar10": 100}).fillna(0)
     )
     published = known.dataset.map(papers.transfer_difficulties()).where(is_as_published)
+    source = ""
+    if published.notna().any():
+        source = f"Published figures, for ViT-B on 1,000 examples, are from “{papers.FEW_SHOT}”."
     yield _table(
         "transfer_difficulty",
         "Transfer difficulty",
         known.assign(published=published),
-        "100 (All − Head) / All, without privacy. Published figures, for ViT-B on 1,000 examples, "
-        f"are from Table 1 of “{papers.FEW_SHOT}”.",
+        sentences("100 (All − Head) / All, without privacy.", source),
         "all",
         "head",
     )
@@ -95,9 +101,7 @@ def _transfer_difficulty(points: pd.DataFrame, known: pd.DataFrame) -> Iterator[
     yield from Lines(
         name="accuracy_against_transfer_difficulty",
         title="Accuracy against transfer difficulty",
-        note=RANGE_NOTE,
         x_label="Transfer difficulty",
-        y_label="Test (%)",
         panels=panels,
         series=["privacy"],
     ).charts(
@@ -113,6 +117,7 @@ def _with_difficulty(frame: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
 def _film_minus_head(points: pd.DataFrame, known: pd.DataFrame) -> Iterator[Table | Chart]:
     pairs = few_shot.film_minus_head(points)
     note = "Test accuracy of FiLM minus that of Head, in points."
+    order = "Data sets are in order of transfer difficulty, where it is known."
     names = ["dataset", "backbone", "method"]
     in_words = points[[*names, *(f"{name}_words" for name in names)]].drop_duplicates(names)
     placed = _with_difficulty(pairs, known).merge(in_words, on=names)
@@ -121,11 +126,12 @@ def _film_minus_head(points: pd.DataFrame, known: pd.DataFrame) -> Iterator[Tabl
     for index, (_, group) in enumerate(placed.groupby(["backbone", "method"])):
         rows = labels(group, ["dataset", "shots"])
         cells = group.assign(row=rows).pivot(index="row", columns="level", values="film_minus_head")
+        cells = cells.loc[list(dict.fromkeys(rows))].rename(columns=privacy_label)
         yield heat_map(
             f"film_minus_head_{index + 1}",
             f"FiLM minus Head: {labels(group, ['backbone', 'method'])[0]}",
-            100 * cells.loc[list(dict.fromkeys(rows))].rename(columns=privacy_label),
-            f"{note} Data sets are in order of transfer difficulty, where it is known.",
+            100 * cells.rename_axis(index="Data", columns="Privacy"),
+            sentences(note, order if group.difficulty.nunique() > 1 else ""),
         )
     table = _table(
         "film_minus_head", "FiLM minus Head", pairs, note, "film", "head", "film_minus_head"

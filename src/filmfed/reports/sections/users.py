@@ -1,15 +1,16 @@
 """How each test user and each class fares, behind the mean."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from filmfed.reports.charts import Chart, Lines
-from filmfed.reports.pooling import TRAINING, contenders, estimate, values
+from filmfed.reports.pooling import TRAINING, contenders, estimate, half_width, values
 from filmfed.reports.runs import Run
 from filmfed.reports.sections.overview import subject
-from filmfed.reports.tables import Table
+from filmfed.reports.tables import Table, sentences
 
 OUTSIDE_EPSILON = "These scores are exact. ε protects the training data, and not the test data."
 _CONFUSIONS_A_SETTING = 5
@@ -37,11 +38,17 @@ def class_scores(runs: Sequence[Run]) -> pd.Series:
 def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
     """Yields the scores by user and by class, after personalization, and of calibration."""
     trained = contenders(settings, *TRAINING)
+    caveat = OUTSIDE_EPSILON if trained.delta.notna().any() else ""
+    for part in _parts(trained):
+        yield dataclasses.replace(part, note=sentences(part.note, caveat))
+
+
+def _parts(trained: pd.DataFrame) -> Iterator[Table | Chart]:
     yield Table(
         "users",
         "Scores by test user",
         _scores(trained, _BY_USER, users="per_client.clients"),
-        f"Each user counts once, whatever their amount of data. {OUTSIDE_EPSILON}",
+        "Each user counts once, whatever their amount of data.",
         tuple(_BY_USER),
     )
     yield from _deciles(trained)
@@ -51,14 +58,14 @@ def parts(settings: pd.DataFrame) -> Iterator[Table | Chart]:
         "Before and after personalization",
         _scores(trained, _PERSONALIZED, **counts),
         "Each test user fine-tunes the model on part of their data, and both scores are on the "
-        f"rest. {OUTSIDE_EPSILON}",
+        "rest.",
         tuple(_PERSONALIZED),
     )
     yield Table(
         "calibration",
         "Calibration",
         _scores(trained, {"calibration_error": "calibration_error"}),
-        f"The mean gap between the model's confidence and its accuracy. {OUTSIDE_EPSILON}",
+        "The mean gap between the model's confidence and its accuracy.",
         ("calibration_error",),
     )
     yield from _classes(trained[trained.metric == "accuracy"])
@@ -80,20 +87,22 @@ def _scores(settings: pd.DataFrame, scores: dict[str, str], **counts: str) -> pd
 
 
 def _deciles(settings: pd.DataFrame) -> Iterator[Chart]:
-    means = [pd.DataFrame([run.user_deciles for run in runs]).mean() for runs in settings.runs]
+    deciles = [100 * pd.DataFrame([run.user_deciles for run in runs]) for runs in settings.runs]
     points = settings.assign(
-        x=[10.0 * each.index.to_numpy() for each in means],
-        y=[100 * each.to_numpy() for each in means],
+        x=[10.0 * each.columns.to_numpy() for each in deciles],
+        y=[each.mean().to_numpy() for each in deciles],
+        interval=[half_width(each.std().to_numpy(), len(each)) for each in deciles],
     )
+    drawn = ["x", "y", "interval"]
     yield from Lines(
         name="user_deciles",
         title="The spread of scores over test users",
-        note=f"Lines are means over seeds. {OUTSIDE_EPSILON}",
+        dense=True,
         x_label="Percentile of users",
         y_label="Score (%)",
         panels=["dataset", "privacy"],
         series=["backbone", "adaptation", "method"],
-    ).charts(points.explode(["x", "y"]).astype({"x": float, "y": float}))
+    ).charts(points.explode(drawn).astype(dict.fromkeys(drawn, float)))
 
 
 def _classes(settings: pd.DataFrame) -> Iterator[Table]:
@@ -105,15 +114,14 @@ def _classes(settings: pd.DataFrame) -> Iterator[Table]:
         "classes",
         "Test accuracy of each class",
         pd.DataFrame(accuracies, columns=["setting", "class", "accuracy"]),
-        OUTSIDE_EPSILON,
-        ("accuracy",),
+        fractions=("accuracy",),
         folded=True,
     )
     yield Table(
         "confusions",
         "The commonest confusions",
         pd.DataFrame(confusions, columns=["setting", "class", "taken_for", "share_of_the_class"]),
-        f"Each run's result.json has its whole confusion matrix. {OUTSIDE_EPSILON}",
+        "Each run's result.json has its whole confusion matrix.",
         ("share_of_the_class",),
         folded=True,
     )

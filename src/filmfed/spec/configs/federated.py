@@ -250,6 +250,12 @@ class FederatedSweepConfig(SearchSettings, GridSettings, FederatedConfig):
     tune_trials: int = setting(
         0, "With --charge_tuning: the mean number of trials.", at_least=0, at_most=10**6
     )
+    tune_grid: tuple[str, ...] = setting(
+        (),
+        "An axis like those of --grid, whose value is chosen anew at each of their points, on the "
+        "first seed's validation scores. Only the winner runs with the other seeds.",
+        may_change=True,
+    )
     paper_grid: bool = setting(
         False,
         "In place of --grid, the few-shot paper's two stages. The first has no privacy, and it "
@@ -265,6 +271,8 @@ class FederatedSweepConfig(SearchSettings, GridSettings, FederatedConfig):
             raise InputError("A search of random trials needs --charge_tuning. Or give a --grid.")
 
     def _check_charged(self) -> None:
+        if self.tune_grid:
+            raise InputError("--charge_tuning draws its trials from --grid. Leave out --tune_grid.")
         if self.tune_trials < 2:
             raise InputError("--charge_tuning needs --tune_trials=2 or more.")
         if not self.is_private:

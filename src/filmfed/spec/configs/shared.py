@@ -33,7 +33,10 @@ class GridSettings(Settings):
     """Sweep"""
 
     grid: tuple[str, ...] = setting(
-        (), "An axis, as FLAG=VALUE,VALUE,... Repeat it for more axes.", may_change=True
+        (),
+        "An axis, as FLAG=VALUE,VALUE,... Repeat it for more axes. For a value that sets several "
+        "flags, write 'AXIS=NAME: FLAG=VALUE FLAG=VALUE', once for each name.",
+        may_change=True,
     )
     seeds: int = setting(
         3, "Runs of each point, from --seed upward.", at_least=1, at_most=10_000, may_change=True

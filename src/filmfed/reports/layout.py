@@ -1,4 +1,4 @@
-"""A table as the page shows it: settings by name, units, and only the columns that vary."""
+"""A table as the page and LaTeX show it: settings by name, units, and the columns that vary."""
 
 import dataclasses
 import math
@@ -9,7 +9,7 @@ import pandas as pd
 from filmfed.privacy.guarantee import rounded_up
 from filmfed.reports.charts import short, words
 from filmfed.reports.names import in_words
-from filmfed.reports.tables import Table, heading, is_bound
+from filmfed.reports.tables import INTERVAL, Table, heading, is_bound, sentences
 
 _MOST_ROWS = 1000
 _NAME = ("command", "dataset", "backbone", "adaptation", "method", "shots", "privacy", "variant")
@@ -27,9 +27,10 @@ class Column:
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """Holds what the template draws of a table.
+    """Holds what is drawn of a table.
 
     Attributes:
+      note: The table's own, and the meaning of ± if it has any.
       facts: What holds for every row, by heading.
       columns: What differs between rows. There are none if the facts say it all.
       remarks: For each row, long texts to put under it.
@@ -37,6 +38,7 @@ class Layout:
       rows_left_out: How many more rows the CSV file has.
     """
 
+    note: str
     facts: dict[str, str]
     columns: list[Column]
     remarks: list[list[str]]
@@ -97,9 +99,13 @@ def lay_out(table: Table, names: Names) -> Layout:
     columns += [
         _column(table, column, names)
         for column in frame
-        if column not in table.remarks and not column.endswith("_interval")
+        if column not in table.remarks and not column.endswith(("_interval", "_words"))
     ]
-    constant = [column for column in columns if len(set(column.cells)) == 1]
+    pinned = {_heading(table, column) for column in table.pinned}
+    constant = [
+        each for each in columns if len(set(each.cells)) == 1 and each.heading not in pinned
+    ]
+    has_intervals = frame.filter(regex="_interval$").notna().any(axis=None)
     facts |= _filled({column.heading: column.cells[0] for column in constant})
     varied = [
         dataclasses.replace(column, cells=column.cells[:_MOST_ROWS])
@@ -108,6 +114,7 @@ def lay_out(table: Table, names: Names) -> Layout:
     ]
     common = [column for column in table.remarks if frame[column].nunique() == 1]
     return Layout(
+        note=sentences(table.note, f"± is {INTERVAL}." if has_intervals else ""),
         facts={name: value for name, value in facts.items() if names.common.get(name) != value},
         columns=varied,
         remarks=_remarks(table, [column for column in table.remarks if column not in common]),
@@ -130,16 +137,22 @@ def _remarks(table: Table, columns: list[str]) -> list[list[str]]:
     ]
 
 
+def _heading(table: Table, column: str) -> str:
+    return f"{heading(column)} (%)" if column in table.fractions else heading(column)
+
+
 def _column(table: Table, column: str, names: Names) -> Column:
-    values = table.frame[column]
+    values, title = table.frame[column], _heading(table, column)
     if column in table.fractions:
-        return Column(f"{heading(column)} (%)", _percentages(table.frame, column), "number")
+        return Column(title, _percentages(table.frame, column), "number")
     if pd.api.types.is_numeric_dtype(values):
-        return Column(heading(column), [_number(column, value) for value in values], "number")
-    known = {value: names.words(column, str(value)) for value in values.dropna().unique()}
-    cells = [known.get(value, "") for value in values]
-    is_long = max(map(len, cells)) > _LONGEST_UNBROKEN
-    return Column(heading(column), cells, "prose" if is_long else "word")
+        return Column(title, [_number(column, value) for value in values], "number")
+    if f"{column}_words" in table.frame:
+        cells = words(table.frame, column)
+    else:
+        known = {value: names.words(column, str(value)) for value in values.dropna().unique()}
+        cells = [known.get(value, "") for value in values]
+    return Column(title, cells, "prose" if max(map(len, cells)) > _LONGEST_UNBROKEN else "word")
 
 
 def _percentages(frame: pd.DataFrame, column: str) -> list[str]:
