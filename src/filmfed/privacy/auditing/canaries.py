@@ -116,7 +116,7 @@ class Canaries:
             return
         if size < _FEWEST_PARAMETERS:
             log.warning(
-                "The audit is weak, since canaries interfere with each other in only %d parameters.",
+                "The audit is weak, since canaries interfere in a model of only %d parameters.",
                 size,
             )
         require_memory(4 * len(self) * min(size, _MOST_COORDINATES), f"--canaries={len(self)}")

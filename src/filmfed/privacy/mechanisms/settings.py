@@ -103,7 +103,7 @@ class MechanismSettings(Settings):
         for flag, users in _USED_BY.items():
             if self.is_given(flag) and mechanism not in users:
                 raise InputError(
-                    f"--{flag} is for --mechanism={' or '.join(users)}, but this run uses {mechanism}. "
+                    f"--{flag} is for --mechanism={' or '.join(users)}, and this is {mechanism}. "
                     "Leave it out, or change the mechanism."
                 )
 
