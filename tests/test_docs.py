@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import sys
 import types
 from pathlib import Path
@@ -11,34 +10,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import filmfed
 from filmfed.flags import launcher, reference
 from filmfed.models import catalog, load_keras_model
+from tests.pages import MANUAL, ROOT, TUTORIALS, blocks, commands
 
-ROOT = Path(__file__).parents[1]
-PAGES = [
-    ROOT / "README.md",
-    ROOT / "BUILD_NOTES.md",
-    *sorted((ROOT / "docs").glob("*.md")),
-    ROOT / "CHANGELOG.md",
-]
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL, *TUTORIALS]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def blocks(page, languages):
-    return re.findall(rf"^```({languages})\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
-
-
-def commands(block):
-    lines = (shlex.split(line, comments=True) for line in block.replace("\\\n", " ").splitlines())
-    return [
-        words[1:]
-        for words in lines
-        if words[:1] in (["./run"], ["filmfed"]) and words[1] in launcher.COMMANDS
-    ]
-
-
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES[2:] if blocks(page, "sh|python")], ids=lambda page: page.name
+    "page", [page for page in MANUAL if blocks(page, "sh|python")], ids=lambda page: page.name
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -67,7 +49,7 @@ def test_the_readme_leads_from_photos_to_a_scored_and_exported_private_model(tmp
             Image.fromarray(photo).save(folder / "photo.jpg")
     tiny = ["--random_weights", "--width=4", "--image_size=16", "--noise_seed=1"]
 
-    (block,) = [block for _, block in blocks(PAGES[0], "sh") if "--data_path=photos" in block]
+    (block,) = [block for _, block in blocks(ROOT / "README.md", "sh") if "--data_path=photos" in block]
     for words in commands(block):
         assert launcher.run(words + tiny if words[0] == "fl-train" else words) == 0
 
@@ -96,6 +78,16 @@ def test_links_lead_to_files_and_headings(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
             ]
+
+
+def test_the_tutorial_on_a_new_idea_builds_its_example():
+    steps = "".join(code for _, code in blocks(ROOT / "docs/tutorials/idea.md", "python"))
+    _, _, example = (ROOT / "examples/mechanism.py").read_text("utf-8").split('"""', 2)
+    assert steps.split() == example.split()
+
+
+def test_the_citation_names_this_version():
+    assert f"\nversion: {filmfed.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
 
 
 def test_the_page_of_flags_is_current():

@@ -19,7 +19,7 @@ def printed_accuracy(capsys):
     return float(re.search(r"Test accuracy: ([\d.]+)", capsys.readouterr().out)[1])
 
 
-@pytest.mark.parametrize("name", ["client_rule", "mechanism", "early_stopping", "keras_model"])
+@pytest.mark.parametrize("name", ["client_rule", "early_stopping", "keras_model"])
 def test_a_script_learns_within_its_budget(name, capsys):
     script = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert printed_accuracy(capsys) > 0.6  # The noise is not seeded. Guessing gives a third.

@@ -22,7 +22,10 @@ def _as_in_training(name: str) -> Any:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CostConfig(AdaptationSettings, BackboneSettings):
-    """Deployment"""
+    """Deployment
+
+    These settings describe the deployment whose cost `communication_cost` estimates.
+    """
 
     num_classes: int = setting(
         17,

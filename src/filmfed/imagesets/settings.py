@@ -13,7 +13,10 @@ PARTITIONS = ("natural", "iid", "dirichlet", "pachinko")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataSettings(Settings):
-    """Data"""
+    """Data
+
+    These settings say where the data is, and how to read it. Every training config has them.
+    """
 
     data_path: str | None = setting(
         None,

@@ -10,7 +10,10 @@ from filmfed.settings import setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BudgetConfig(MechanismSettings, PrivacySettings):
-    """Deployment"""
+    """Deployment
+
+    These settings describe the deployment for which `compute_budget` relates ε and the noise.
+    """
 
     population: int | None = setting(
         None,

@@ -151,7 +151,10 @@ class TrainConfig(
     AccountSettings,
     CentralConfig,
 ):
-    """Training"""
+    """Training
+
+    These are the settings of `centralized.train`.
+    """
 
     method: str = setting(
         "dp_sgd",
@@ -186,12 +189,18 @@ class TrainConfig(
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SweepConfig(GridSettings, WorkerSettings, TrainConfig):
-    """Sweep"""
+    """Sweep
+
+    These are the settings of `centralized.sweep`: those of one run, and the grid.
+    """
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AttackConfig(WorkerSettings, CentralConfig):
-    """Attack"""
+    """Attack
+
+    These are the settings of `centralized.attack`: those of each model, and their number.
+    """
 
     adaptation: str = setting(
         "head", "Which weights each shadow model trains.", choices=("head", "film")

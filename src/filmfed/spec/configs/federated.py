@@ -285,7 +285,10 @@ class AuditConfig(CanarySettings, FederatedConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FederatedSweepConfig(SearchSettings, GridSettings, FederatedConfig):
-    """Tuning"""
+    """Tuning
+
+    These are the settings of `fl.sweep`: those of one run, and the grid or the search.
+    """
 
     charge_tuning: bool = setting(
         False,

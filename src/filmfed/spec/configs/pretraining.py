@@ -42,4 +42,7 @@ class NetworkSettings(Settings):
 class PretrainConfig(
     DeviceSettings, ObjectiveSettings, NetworkSettings, PublicImageSettings, RunSettings
 ):
-    """Pretraining"""
+    """Pretraining
+
+    These are the settings of `centralized.pretrain`.
+    """

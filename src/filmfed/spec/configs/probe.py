@@ -70,7 +70,10 @@ class ProbeConfig(
     AccountSettings,
     CentralConfig,
 ):
-    """Training"""
+    """Training
+
+    These are the settings of `centralized.probe`.
+    """
 
     method: str = setting(
         "dp_sgd", "The private method that trains the head.", choices=METHOD_NAMES
