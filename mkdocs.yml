@@ -23,12 +23,13 @@ validation:
   anchors: warn
 
 theme:
-  name: material
-  font: false # Its fonts would come from a server.
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  name: readthedocs
+  highlightjs: false # It would come from a server, so Pygments colours the code instead.
+extra_css: [tables.css]
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      noclasses: true
   - pymdownx.superfences
   - tables
   - toc:
@@ -47,6 +48,7 @@ plugins:
             docstring_section_style: list
             filters: ["!^_"]
             separate_signature: true
+            show_bases: false
             show_root_toc_entry: false
             show_source: false
 
