@@ -26,12 +26,26 @@ def test_the_page_opens_with_the_private_setting_that_is_best_on_validation(root
         assert words in answer
 
 
-def test_without_validation_scores_the_test_score_does_not_choose(root):
+def test_without_validation_scores_nothing_is_ranked_and_the_curve_leads(root):
     write_run(root / "a", epsilon=1, adaptation="film", test=0.2)
     write_run(root / "b", epsilon=1, test=0.9)
-    answer = Report(root, drawn=False).answer()
-    assert "Test accuracy 20.0% Privacy ε = 0.9999 " in answer
-    assert "They score from 20.0% to 90.0%" in answer
+    write_run(root / "alone", epsilon=8, test=0.7)
+    report = Report(root, drawn=False)
+    assert report.answer().startswith("Accuracy against ε")
+    assert re.findall(r"Test accuracy (\S+) Privacy", report.answer()) == ["70.0%"]
+    assert "none is ranked" in report.text() and "best" not in report.text().lower()
+
+
+def test_only_the_terms_and_marks_that_occur_are_explained(root):
+    rare = ("Hypothetical ε belongs", "True ε is", "FiLM trains", "± is", "Bars are", "dotted")
+    write_run(root / "a")
+    text = Report(root, drawn=False).text()
+    assert "Head trains" in text and not [words for words in rare if words in text]
+    for seed in (0, 1):
+        privacy = guarantee(25.2, 8.0)
+        write_run(root / str(seed), seed=seed, adaptation="film", epsilon=8, privacy=privacy)
+    text = Report(root, drawn=False).text()
+    assert all(words in text for words in rare) and "LoRA" not in text and "variant" not in text
 
 
 def test_each_epsilon_has_its_own_answer(root):

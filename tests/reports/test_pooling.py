@@ -6,6 +6,7 @@ import pytest
 from filmfed import fl
 from filmfed.imagesets import from_arrays
 from filmfed.reports.pooling import contenders, pool
+from filmfed.reports.recipes import recipes
 from filmfed.reports.runs import read_runs
 from tests.fl import small
 from tests.reports.folders import guarantee, pooled, write_run
@@ -91,6 +92,38 @@ def test_other_data_or_weights_are_not_rivals(tmp_path, other):
     write_run(tmp_path / "a", validation=0.3)
     write_run(tmp_path / "b", validation=0.4, **other)
     assert list(pooled(tmp_path).choice) == ["only", "only"]
+
+
+def test_weights_that_changed_in_place_stay_apart_and_those_that_a_seed_drew_pool(tmp_path):
+    for seed, digest in enumerate("aba"):
+        flags = {"seed": seed, "resolved": {"backbone": digest}, "validation": 0.1 + seed / 10}
+        write_run(tmp_path / "file" / str(seed), restore_model_path="mine", **flags)
+        write_run(tmp_path / "drawn" / str(seed), random_weights=True, **flags)
+    settings = pooled(tmp_path / "file")
+    assert (settings.seeds.tolist(), set(settings.choice)) == ([2, 1], {"only"})
+    assert settings.backbone_words[1].endswith("(weights version 2)")
+    assert pooled(tmp_path / "drawn").seeds.tolist() == [3]
+
+
+def test_variants_are_compared_on_the_seeds_that_all_of_them_ran(tmp_path):
+    write_run(tmp_path / "lost", client_learning_rate=1, validation=0.5)
+    for seed, validation in enumerate([0.6, 0.1]):
+        write_run(tmp_path / str(seed), client_learning_rate=2, seed=seed, validation=validation)
+    assert contenders(pooled(tmp_path), "fl-train").seeds.tolist() == [2]
+
+
+def test_a_recipe_has_one_name_at_every_epsilon(tmp_path):
+    for epsilon, algorithm in ((1, "closed_form"), (8, "fedavgm")):
+        chosen = {"auto": {"algorithm": algorithm}}
+        write_run(tmp_path / algorithm, epsilon=epsilon, algorithm="auto", resolved=chosen)
+    for epsilon, rate in ((1, 1), (1, 2), (8, 1), ("inf", 1)):
+        write_run(tmp_path / f"{epsilon},{rate}", epsilon=epsilon, client_learning_rate=rate)
+    lines = recipes(pooled(tmp_path), "fl-train").groupby("method_words").level.agg(list)
+    assert lines.to_dict() == {
+        "auto": [1, 8],
+        "FedAdam (client learning rate 1.0)": [1, 8, np.inf],
+        "FedAdam (client learning rate 2.0)": [1],
+    }
 
 
 def test_no_attack_is_hidden_because_its_models_score_lower(tmp_path):

@@ -60,7 +60,7 @@ class Lines:
 
     Optional columns: `interval` for half the width of a 95% interval, `tag` for a point's text,
     `dashed` for a dashed line, and `x_label` and `y_label` where those vary between panels. A point
-    whose x is infinite becomes a dotted level line.
+    whose x is infinite stands at the end of a logarithmic axis, on a dotted level line.
 
     Attributes:
       panels: Columns whose values make a panel.
@@ -149,7 +149,8 @@ class Lines:
         for index, (title, points) in enumerate(panels):
             axes = figure.add_subplot(rows, columns, index + 1)
             for name, line in points.groupby(labels(points, varied), sort=False):
-                self._draw(axes, line.sort_values("x", kind="stable"), handles[name])
+                line = line.sort_values("x", kind="stable")
+                self._draw(axes, line, handles[name], _place_of_infinity(points))
             self._finish(axes, _wrapped(title, int(12 * width / columns)), points)
         figure.legend(
             handles.values(),
@@ -161,16 +162,14 @@ class Lines:
         )
         return figure
 
-    def _draw(self, axes: Axes, line: pd.DataFrame, look: Line2D) -> None:
+    def _draw(self, axes: Axes, line: pd.DataFrame, look: Line2D, infinity: float) -> None:
         color = look.get_color()
         interval = line.get("interval", math.nan)
         line = line.assign(low=line.y - interval, high=line.y + interval)
         for level in line[np.isinf(line.x)].itertuples():
-            axes.axhline(level.y, color=color, linestyle=":")
-            # Its bar has no place on the axis, and stands near the right edge.
-            at = 0.98 - 0.015 * sum(each.get_linestyle() == ":" for each in axes.lines)
-            along = axes.get_yaxis_transform()
-            axes.plot([at, at], [level.low, level.high], color=color, lw=1, transform=along)
+            axes.axhline(level.y, color=color, linestyle=":", linewidth=1)
+            axes.plot(infinity, level.y, color=color, marker=look.get_marker(), ms=4)
+            axes.vlines(infinity, level.low, level.high, color=color, linewidth=1)
         line = line[np.isfinite(line.x)]
         marker = "" if self.dense and len(line) > 20 else look.get_marker()
         axes.plot(line.x, line.y, color=color, marker=marker, ms=4, ls="-" if self.joined else "")
@@ -200,7 +199,10 @@ class Lines:
             unit = self.x_unit if name == "x" else ""
             axis.set_major_formatter(lambda value, _, unit=unit: short(value, unit))
             axis.set_minor_locator(ticker.NullLocator())
-        if "x" in self.log and 0 < len(places) <= 8 and places[0] > 0:
+        if np.isinf(points.x).any():
+            ticks = _spaced_out(places[places > 0]) if (places > 0).any() else []
+            axes.set_xticks([*ticks, _place_of_infinity(points)], [*map(short, ticks), "∞"])
+        elif "x" in self.log and 0 < len(places) <= 8 and places[0] > 0:
             axes.set_xticks(_spaced_out(places))
         elif "x" not in self.log and self.dense and (places % 1 == 0).all():
             axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
@@ -208,6 +210,12 @@ class Lines:
             low, high = axes.get_ylim()
             axes.set_ylim(max(low, -2), min(high, 102))
         self.decorate(axes)
+
+
+def _place_of_infinity(points: pd.DataFrame) -> float:
+    """Returns a place on a logarithmic x axis that is clear of the last finite point."""
+    finite = points.x[np.isfinite(points.x) & (points.x > 0)]
+    return finite.max() * max(2.0, (finite.max() / finite.min()) ** 0.3) if len(finite) else 1.0
 
 
 def _varied(frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:

@@ -46,7 +46,7 @@ _ACCENTS = dict(
         strict=True,
     )
 )
-_LONG_WORD = re.compile(r"\S{16,}")
+_LONG_WORD = re.compile(r"\S{20,}")
 _BREAK = "\0"  # Printable text has none.
 
 

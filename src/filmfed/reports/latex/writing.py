@@ -13,8 +13,9 @@ from filmfed.reports.tables import Table, sentences
 # The characters that fit in a line of 6.5 inches at each size, and the lines that fit in a float.
 _SIZES = {r"\small": 100, r"\footnotesize": 112, r"\scriptsize": 122}
 _LINES = 40
+_FLOATS_AT_ONCE = 8  # LaTeX stops if too many wait for their place.
 _GAP = 2  # Characters between two columns.
-_NARROWEST_PARAGRAPH = 18
+_NARROWEST_PARAGRAPH = 20
 _TEXT_INCHES = 6.5
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[letterpaper,margin=1in]{geometry}
@@ -26,9 +27,11 @@ def document(contents: Contents) -> str:
     """Returns a document with every table and figure. It compiles in the report's folder."""
     terms = [rf"\textbf{{{escaped(term)}}} {escaped(x)}" for term, x in contents.terms.items()]
     lines = [_PREAMBLE, r"\section*{filmfed report}", escaped(contents.summary), "", *terms, ""]
-    lines += map(_included, contents.curves)
-    for title, parts in contents.sections.items():
-        lines += [f"\n% {title}", *map(_included, parts), r"\clearpage"]
+    # What the page folds away is long, and comes last.
+    for number, part in enumerate(sorted(contents.parts, key=lambda part: part.folded), 1):
+        lines.append(_included(part))
+        if number % _FLOATS_AT_ONCE == 0:
+            lines.append(r"\clearpage")
     return "\n".join([*lines, r"\end{document}", ""])
 
 

@@ -28,6 +28,11 @@ def parts(settings: pd.DataFrame) -> Iterator[Table]:
     if trained.empty:
         return
     published = list(beside(trained, papers.few_shot()))
+    unlike = [match["differences"].replace("_", " ").split("; ") for match in published]
+    # What differs from the paper in every cell is said once.
+    common = [x for each in unlike[:1] for x in each if all(x in other for other in unlike)]
+    for match, each in zip(published, unlike, strict=True):
+        match["differences"] = _differences([x for x in each if x not in common])
     frame = pd.DataFrame(
         _row(rivals, published) for _, rivals in trained.groupby(_ROW, dropna=False)
     )
@@ -37,7 +42,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Table]:
     columns = [*names, "metric", "shots", *PRIVACY, "seeds"]
     columns += [column for name in scores for column in (name, f"{name}_interval")]
     chosen = "Each cell has the variant that is best on validation data."
-    source = f"The paper is “{papers.FEW_SHOT}”."
+    source = sentences(f"The paper is “{papers.FEW_SHOT}”.", _differences(common))
     yield Table(
         "adaptations",
         "Test score of each adaptation",
@@ -57,7 +62,7 @@ def _row(rivals: pd.DataFrame, published: list[dict[str, Any]]) -> dict[str, Any
     cells = dict(first[[*_NAMED, *(f"{name}_words" for name in _NAMED), "metric", "shots"]])
     fewest, most = rivals.seeds.min(), rivals.seeds.max()
     cells["seeds"] = str(most) if fewest == most else f"{fewest} to {most}"
-    cells |= {name: rivals[name].max() for name in PRIVACY}
+    cells |= {name: rivals[name].max() for name in PRIVACY} | {"epsilon": first.level}
     unlike: dict[str, list[str]] = {}
     for row in rivals.itertuples():
         cells |= {row.adaptation: row.test, f"{row.adaptation}_interval": row.test_interval}
@@ -75,4 +80,8 @@ def _row(rivals: pd.DataFrame, published: list[dict[str, Any]]) -> dict[str, Any
 
 def _remark(match: dict[str, Any]) -> str:
     source = f"The paper's Table {match['table']}, {privacy_label(match['published_epsilon'])}."
-    return sentences(source, match["differences"] and f"What differs: {match['differences']}.")
+    return sentences(source, match["differences"])
+
+
+def _differences(texts: list[str]) -> str:
+    return f"What differs: {'; '.join(texts)}." if any(texts) else ""

@@ -95,7 +95,7 @@ def _choose(candidates: pd.DataFrame, kind: str) -> tuple[int, str]:
     if missing := len(candidates) - len(validated):
         how += f" (settings without one: {missing})"
     uncharged = " `budget` gives their total ε." if kind != "settings" else ""
-    return best_on_validation(validated), f"{how}.{uncharged}"
+    return best_on_validation(validated[validated.choice != "beaten"]), f"{how}.{uncharged}"
 
 
 def _split(row: Any) -> str:

@@ -61,7 +61,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Chart]:
         ]
         yield from Lines(
             name=f"learning_curves_{index + 1}",
-            title=f"{', '.join(subject)}: {chunk.setting.iloc[0]} onward",
+            title=f"Learning curves of {chunk.setting.iloc[0]} onward: {', '.join(subject)}",
             x_label=unit.capitalize(),
             panels=[],
             series=[name.removesuffix("_words") for name in _LINE],

@@ -27,7 +27,7 @@ def most_alike_without_privacy(row: Any, settings: pd.DataFrame) -> Any:
     """Returns the setting without privacy that is most like `row` on the same data, or None.
 
     The same backbone and adaptation count most, then fewer other differences, then the validation
-    score.
+    score. A trial that lost in tuning, and so ran fewer seeds, gives way to one that did not.
     """
     alike = settings[
         (settings.level == math.inf)
@@ -42,6 +42,7 @@ def most_alike_without_privacy(row: Any, settings: pd.DataFrame) -> Any:
         key=lambda other: (
             other.backbone != row.backbone,
             other.adaptation != row.adaptation,
+            other.choice == "beaten" and other.seeds < row.seeds,
             len(other_differences(row, other)),
         ),
         default=None,
