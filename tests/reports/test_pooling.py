@@ -34,11 +34,13 @@ def test_runs_from_before_a_flag_existed_pool_with_those_that_leave_it_alone(tmp
         {"a_flag_of_a_later_version": True},
         {"data_path": "other/toy.npz"},
         {"resolved": {"population": 7}},
+        {"resolved": {"test_labels": "others"}},
         {"privacy": guarantee(11.0)},  # As when a finished run was extended.
     ],
 )
 def test_runs_that_differ_in_more_than_the_seed_do_not_pool(tmp_path, other):
     flags = {"epsilon": 8, "client_learning_rate": 0.1, "data_path": "toy.npz"}
+    flags["resolved"] = {"test_labels": "these"}
     write_run(tmp_path / "a", **flags)
     write_run(tmp_path / "b", seed=1, **(flags | other))
     assert list(pooled(tmp_path).seeds) == [1, 1]
@@ -118,7 +120,7 @@ def test_a_recipe_has_one_name_at_every_epsilon(tmp_path):
         write_run(tmp_path / algorithm, epsilon=epsilon, algorithm="auto", resolved=chosen)
     for epsilon, rate in ((1, 1), (1, 2), (8, 1), ("inf", 1)):
         write_run(tmp_path / f"{epsilon},{rate}", epsilon=epsilon, client_learning_rate=rate)
-    lines = recipes(pooled(tmp_path), "fl-train").groupby("method_words").level.agg(list)
+    lines = recipes(pooled(tmp_path), "fl-train").groupby("method_words")["level"].agg(list)
     assert lines.to_dict() == {
         "auto": [1, 8],
         "FedAdam (client learning rate 1.0)": [1, 8, np.inf],

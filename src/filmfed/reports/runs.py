@@ -169,7 +169,7 @@ def _read_run(path: Path, config: dict[str, Any], found: Found) -> Run:
         settings=settings,
         acting=acting,
         dataset=str(resolved.get("dataset") or "unnamed"),
-        data_digests=dict(config["data"].get("digests", {})),
+        data_digests=_data_digests(config),
         weights_digest=_weights_digest(config),
         left_to_auto=frozenset(resolved.get("auto", ())),
         population=int(resolved["population"]) if resolved.get("population") else None,
@@ -203,6 +203,14 @@ def _flags(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     acting = {name: x for name, x in acting_flags(config).items() if name not in _SEEDS}
     model["parts"] = config["parts"] or None
     return flags | model, acting | model
+
+
+def _data_digests(config: dict[str, Any]) -> dict[str, Any]:
+    """A named set has no digests of its own, but its test split shows whether it was replaced."""
+    is_drawn = "test" in config["data"]["held_out"] or config["command"] == "attack"
+    names = () if is_drawn else ("test_examples", "test_labels")
+    of_the_test = {name: config["resolved"][name] for name in names if name in config["resolved"]}
+    return dict(config["data"].get("digests") or of_the_test)
 
 
 def _weights_digest(config: dict[str, Any]) -> str | None:

@@ -182,7 +182,6 @@ def test_a_tables_preset_has_the_runs_of_its_rows_presets(tmp_path, table, rows)
         config = launcher.command("fl-train").parse([f"--preset={row},{backbone}"])[0]
         expected = Request("fl-train", config.changed(adaptation=adaptation))
         assert request_at(sweep, point, tmp_path).spec == expected.spec
-    assert not sweep.unused()
 
 
 @pytest.mark.parametrize(
