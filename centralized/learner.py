@@ -145,9 +145,7 @@ class Learner(abc.ABC):
             return job.plan
         left = 1 - sum(job.normalizer.full_batch_shares)
         if left <= 0:
-            raise InputError(
-                "The features' statistics leave nothing of the budget for training."
-            )
+            raise InputError("The features' statistics leave nothing of the budget for training.")
         own = list(self.full_batch_shares)
         if search and search.is_charged and not search.public_validation:
             own.append(SCORE_SHARE)

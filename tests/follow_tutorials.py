@@ -54,7 +54,8 @@ def accuracy_of(run):
     return json.loads(Path(run, "result.json").read_text("utf-8"))["test"]["accuracy"]
 
 
-@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
+# The longest comes first, so that it has a process to itself.
+@pytest.mark.parametrize("page", TUTORIALS[::-1], ids=lambda page: page.stem)
 def test_a_tutorial_prints_what_it_shows(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = types.ModuleType("tutorial")

@@ -49,7 +49,9 @@ def test_the_readme_leads_from_photos_to_a_scored_and_exported_private_model(tmp
             Image.fromarray(photo).save(folder / "photo.jpg")
     tiny = ["--random_weights", "--width=4", "--image_size=16", "--noise_seed=1"]
 
-    (block,) = [block for _, block in blocks(ROOT / "README.md", "sh") if "--data_path=photos" in block]
+    (block,) = [
+        block for _, block in blocks(ROOT / "README.md", "sh") if "--data_path=photos" in block
+    ]
     for words in commands(block):
         assert launcher.run(words + tiny if words[0] == "fl-train" else words) == 0
 
