@@ -54,9 +54,9 @@ def _rows(runs: _Runs, axes: Sequence[str], split: str) -> list[dict[str, str]]:
     down, across = (axes[:-1], axes[-1]) if len(axes) > 1 else (axes, None)
     cells: dict[tuple[str, ...], dict[str, list[Mapping[str, Any]]]] = {}
     for run in runs:
-        row = tuple(shown(run["cell"][axis]) for axis in down)
+        names = tuple(shown(run["cell"][axis]) for axis in down)
         column = f"{across}={shown(run['cell'][across])}" if across else split
-        cells.setdefault(row, {}).setdefault(column, []).append(run)
+        cells.setdefault(names, {}).setdefault(column, []).append(run)
     columns = list(dict.fromkeys(column for row in cells.values() for column in row))
     budgets = [[_budget(row.get(column, [])) for column in columns] for row in cells.values()]
     by_row = [_shared(row) for row in budgets]

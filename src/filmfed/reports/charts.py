@@ -173,7 +173,7 @@ class Lines:
         line = line[np.isfinite(line.x)]
         marker = "" if self.dense and len(line) > 20 else look.get_marker()
         axes.plot(line.x, line.y, color=color, marker=marker, ms=4, ls="-" if self.joined else "")
-        if self.dense:
+        if self.dense and len(line) > 1:
             axes.fill_between(line.x, line.low, line.high, color=color, alpha=0.15, linewidth=0)
         else:
             axes.vlines(line.x, line.low, line.high, color=color, linewidth=1)

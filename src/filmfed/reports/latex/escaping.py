@@ -64,7 +64,7 @@ def _character(char: str) -> str:
         return r"\allowbreak{}"
     if char in _COMMANDS or char.isascii():
         return _COMMANDS.get(char, char)
-    letter, *marks = unicodedata.normalize("NFD", char)
+    letter, *marks = list(unicodedata.normalize("NFD", char))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return f"{{[}}U+{ord(char):04X}{{]}}\\allowbreak{{}}"

@@ -67,7 +67,7 @@ def table(table: Table, names: Names) -> str:
         facts, remarks = {}, [[] for _ in facts]
     size, widths = _widths(columns)
     caption = _caption(table, layout, names.common | facts)
-    floats = []
+    floats: list[str] = []
     for rows in _pages(columns, widths, remarks):
         label = rf"\caption{{{escaped(caption)}}}" + f"\n\\label{{tab:{table.name}}}"
         if floats:
@@ -111,7 +111,8 @@ def _pages(
 ) -> Iterator[list[int]]:
     """Yields the numbers of the rows of each float."""
     rows: list[int] = []
-    lines, noted = 0, set()
+    noted: set[str] = set()
+    lines = 0
     for row, own in enumerate(remarks):
         height = max(len(x.cells[row]) / width for x, width in zip(columns, widths, strict=True))
         if rows and lines + height + _lines_of(set(own) - noted) > _LINES:
