@@ -12,7 +12,11 @@ DEFAULT_REFINEMENT_STEPS = 8
 class RunSettings(FolderSettings):
     """Run"""
 
-    seed: int = setting(0, "For splits, shuffling and initial weights. Not for noise.", at_least=0)
+    seed: int = setting(
+        0,
+        "The seed of splits, shuffling and initial weights. It has no effect on the noise.",
+        at_least=0,
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,7 +43,10 @@ class GridSettings(Settings):
     """Sweep"""
 
     grid: tuple[str, ...] = setting(
-        (), "An axis, as FLAG=VALUE,VALUE,... Repeat it for more axes.", may_change=True
+        (),
+        "An axis, as FLAG=VALUE,VALUE,... Repeat it for more axes. For a value that sets several "
+        "flags, write 'AXIS=NAME: FLAG=VALUE FLAG=VALUE', once for each name.",
+        may_change=True,
     )
     seeds: int = setting(
         3, "Runs of each point, from --seed upward.", at_least=1, at_most=10_000, may_change=True
