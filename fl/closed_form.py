@@ -132,7 +132,10 @@ class _MeansOverUsers:
             title = f"Private mean {number + 1} of {count}"
             with progress_bar(title, len(users), "user", leave=False) as bar:
                 for start in range(0, len(users), at_once):
-                    chunk = [statistic(*self._data(inputs, own)) for own in users[start : start + at_once]]
+                    chunk = [
+                        statistic(*self._data(inputs, own))
+                        for own in users[start : start + at_once]
+                    ]
                     yield [np.array(chunk, np.float32).reshape(-1, size)]
                     bar.update(len(chunk))
             if canaries:

@@ -175,8 +175,8 @@ class Classifier:
     def initial_weights(self, seed: int = 0) -> Weights:
         """Returns the starting values of the trained weights, sorted by name.
 
-        The output layer starts at zero or at the `text_head`. Any other layers of the head are drawn
-        from `seed`.
+        The output layer starts at zero or at the `text_head`. Any other layers of the head are
+        drawn from `seed`.
         """
         weights = {name: value.copy() for name, value in self.adapted.initial.items()}
         weights |= self._cnn.random_weights(seed)

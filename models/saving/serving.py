@@ -132,9 +132,8 @@ def predict(config: PredictConfig) -> Predictions:
         logits = model.logits(VectorInputs(split, source))
     else:
         wanted = "images" if takes_images else f"vectors of {shape[0]}"
-        raise InputError(
-            f"{config.run_dir or config.model_type} takes {wanted}, which {config.data_path} does not hold."
-        )
+        named = config.run_dir or config.model_type
+        raise InputError(f"{named} takes {wanted}, which {config.data_path} does not hold.")
     privacy = migrated_result(facts, None).get("privacy")
     return Predictions(
         [source.name(int(row)) for row in rows],

@@ -86,7 +86,7 @@ def test_a_folder_that_holds_other_things_keeps_its_rights():
 
 
 def test_every_flag_that_takes_free_text_is_a_place_or_is_known_to_be_public():
-    public = "dataset_name model_type classes binary_label grid"
+    public = "dataset_name model_type classes binary_label grid tune_grid prompt"
     columns = "image_column label_column client_column split_column"
     columns += " label_columns label_separator split_names layout encoding"
     for kind in (fl.FederatedSweepConfig, centralized.SweepConfig, centralized.ProbeConfig):

@@ -24,6 +24,7 @@ _METHOD_FLAGS = {
     "client_rule": "Client rule",
     "compression": "Compression",
 }
+_OF_ROUNDS = ("client_rule", "compression")
 _SCORES = {
     "accuracy": "accuracy",
     "macro_ap": "macro average precision",
@@ -78,12 +79,16 @@ def _model(release: Release) -> Iterator[str]:
     else:
         weights = ", from random weights" if flags.get("random_weights") else ""
         yield f"Backbone: {_code(run['model_type'])}{weights}"
+    if flags.get("choose_layer"):
+        block, grid = (release.model["backbone"][f"feature_{x}"] for x in ("block", "grid"))
+        yield f"Features: stage {block}, pooled to {grid} × {grid}, as chosen by a vote inside ε"
     if size := run["image_size"]:
         yield f"Input: images of {size} × {size} pixels"
     if adaptation := flags.get("adaptation"):
         yield f"Trained: {_ADAPTATIONS.get(adaptation) or _code(adaptation)}"
     for flag, title in _METHOD_FLAGS.items():
-        if flags.get(flag) not in (None, "none"):
+        is_idle = flag in _OF_ROUNDS and flags.get("algorithm") == "closed_form"
+        if flags.get(flag) not in (None, "none") and not is_idle:
             yield f"{title}: {_code(flags[flag])}"
     yield f"Made by filmfed {_code(run['filmfed'])}"
 

@@ -55,7 +55,7 @@ class Choice:
 
     def announce(self) -> None:
         """Logs each choice with its reason."""
-        log.info("auto chose, from public facts and at no cost in ε:\n%s", "\n".join(self._lines))
+        log.info("auto chose, from public facts alone:\n%s", "\n".join(self._lines))
 
 
 def settled(
@@ -140,7 +140,9 @@ def prefer_layer_vote(choice: Choice, dataset: Dataset) -> None:
     from filmfed.models.backbones.stages import layers_of
 
     if len(layers_of(Architecture.chosen_by(backbone).outline)) > 1:
-        choice.prefer("the last layer is often not the best for a head.", choose_layer=True)
+        choice.prefer(
+            "a private vote, inside ε, often finds a better layer than the last.", choose_layer=True
+        )
 
 
 def prefer_refinement(choice: Choice, signal: float) -> None:

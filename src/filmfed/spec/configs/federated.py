@@ -140,7 +140,7 @@ class ServerSettings(Settings):
     )
     closed_form_start: float | None = setting(
         None,
-        "Start from the closed-form head, with this share of the budget.",
+        "Spend this share of the budget on the closed-form head, and start the rounds from that head.",
         at_least=0,
         below=1,
         fallback=0.0,
