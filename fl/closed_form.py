@@ -18,7 +18,7 @@ from filmfed.runs import stored
 from filmfed.runs.checkpoints import load_arrays, save_arrays
 from filmfed.runs.run_folder import RunFolder
 from filmfed.training.closed_form.fitting import check_fits_closed_form, fit_head, model_with_head
-from filmfed.training.closed_form.means import Balance, Factors, Noisy, Rows, Vote
+from filmfed.training.closed_form.means import Balance, Factors, Noisy, Projection, Rows, Vote
 from filmfed.training.closed_form.statistics import label_rows, unit
 from filmfed.training.private_sums import private_sum
 
@@ -109,12 +109,18 @@ class _MeansOverUsers:
 
     def of_products(self, factors: Factors, balance: Balance | None = None) -> Noisy:
         """Returns the noised mean, over users, of each user's product scaled to unit norm."""
+        return self._mean(functools.partial(_product, factors, balance), 1.0, self._features)
 
-        def product(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-            left, right = factors(features, labels)
-            return unit(left.T @ (right * balance(labels) if balance else right))
+    def of_projections(
+        self, factors: Factors, balance: Balance | None, project: Projection, clip: float
+    ) -> Noisy:
+        """Returns the noised mean, over users, of the projection of each user's product."""
 
-        return self._mean(product, 1.0, self._features)
+        def projection(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            product = _product(factors, balance, features, labels)
+            return np.array([np.vdot(product, project.direction) - project.offset])
+
+        return self._mean(projection, clip, self._features)
 
     def _mean(
         self, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray], clip: float, inputs: Inputs
@@ -144,7 +150,7 @@ class _MeansOverUsers:
         total = private_sum(records(), noise, self._secret.branch("one-off", number), clip=clip)
         if canaries:
             canaries.observe(total / len(users), clip)
-        return Noisy(total.reshape(like.shape) / len(users), noise * clip / len(users))
+        return Noisy(total.reshape(like.shape) / len(users), noise * clip / len(users), len(users))
 
     def _data(self, inputs: Inputs, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         positions = positions[: self._spec.max_examples]
@@ -152,3 +158,10 @@ class _MeansOverUsers:
         classes = self._simulation.classifier.num_classes
         features = inputs.read(positions).reshape(len(positions), -1)
         return unit(features, axis=1), label_rows(labels, classes)
+
+
+def _product(
+    factors: Factors, balance: Balance | None, features: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    left, right = factors(features, labels)
+    return unit(left.T @ (right * balance(labels) if balance else right))

@@ -21,7 +21,7 @@ from filmfed.training.closed_form.fitting import (
     fit_head,
     model_with_head,
 )
-from filmfed.training.closed_form.means import Balance, Factors, Noisy, Rows, Vote
+from filmfed.training.closed_form.means import Balance, Factors, Noisy, Projection, Rows, Vote
 from filmfed.training.closed_form.statistics import label_rows, unit
 from filmfed.training.loop import Row
 from filmfed.training.private_sums import private_sum
@@ -90,13 +90,22 @@ class _MeansOverExamples:
             own = np.flatnonzero(groups == group)
             votes.append(vote(features.read(own), label_rows(split.labels[own], classes)))
         total, noise = self._sum([[np.array(votes, np.float32) / 2]], 1.0)
-        return Noisy(2 * total / count, 2 * noise / count)
+        return Noisy(2 * total / count, 2 * noise / count, count)
 
     def of_rows(self, rows: Rows, clip: float) -> Noisy:
         return self._mean(lambda x, y: [rows(x, y)], clip)
 
     def of_products(self, factors: Factors, balance: Balance | None = None) -> Noisy:
         return self._mean(lambda x, y: [unit(each, axis=1) for each in factors(x, y)], 1.0)
+
+    def of_projections(
+        self, factors: Factors, balance: Balance | None, project: Projection, clip: float
+    ) -> Noisy:
+        def projections(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            left, right = (unit(each, axis=1) for each in factors(features, labels))
+            return np.sum(left @ project.direction * right, 1, keepdims=True) - project.offset
+
+        return self.of_rows(projections, clip)
 
     def _mean(
         self, record: Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]], clip: float
@@ -109,11 +118,12 @@ class _MeansOverExamples:
             return [x.astype(np.float32) for x in record(vectors, rows)]
 
         total, noise = self._sum(learner.records(records), clip)
-        return Noisy(total / len(learner.inputs), noise / len(learner.inputs))
+        count = len(learner.inputs)
+        return Noisy(total / count, noise / count, count)
 
-    def _sum(self, chunks: Iterable[Sequence[Any]], clip: float) -> Noisy:
+    def _sum(self, chunks: Iterable[Sequence[Any]], clip: float) -> tuple[np.ndarray, float]:
         learner, number = self._learner, next(self._numbers)
         _, multipliers = learner.full_batch_multipliers()
         noise = multipliers[number] or 0.0
         secret = learner.job.secret.branch("closed form", number)
-        return Noisy(private_sum(chunks, noise, secret, clip=clip), noise * clip)
+        return private_sum(chunks, noise, secret, clip=clip), noise * clip

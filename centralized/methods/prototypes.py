@@ -1,6 +1,7 @@
 """A head of class prototypes, from one private sum over features of norm 1."""
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -8,9 +9,12 @@ from filmfed.backend import tf
 from filmfed.centralized.learner import Job, SolvedHead
 from filmfed.centralized.normalizers import flattened
 from filmfed.errors import InputError
+from filmfed.models.weights import Weights
 from filmfed.training.closed_form.statistics import label_rows
 from filmfed.training.loop import Row
 from filmfed.training.private_sums import private_sum
+
+_WEIGHT_BESIDE_NAMES = 0.35  # Chosen on held-out examples.
 
 
 class Prototypes(SolvedHead):
@@ -40,7 +44,16 @@ class Prototypes(SolvedHead):
         sums = self.class_sums(noise_multiplier)
         kernel = (sums / np.maximum(np.linalg.norm(sums, axis=0), 1e-12)).astype(np.float32)
         self.solution = {"head.bias": np.zeros_like(kernel[0]), "head.weight": kernel}
+        if self.classifier.text_head:
+            self.solution = self._added_to_names(kernel, sums, noise_multiplier or 0.0)
         return {"examples": len(self.job.train)}
+
+    def _added_to_names(self, kernel: np.ndarray, sums: np.ndarray, noise: float) -> Weights:
+        """The more of the sums is noise, the less the prototypes change the head from the names."""
+        head = self.classifier.initial_weights()
+        trust = math.sqrt(max(0.0, 1 - noise**2 / max(float(np.mean(np.square(sums))), 1e-30)))
+        weight = _WEIGHT_BESIDE_NAMES * trust * np.linalg.norm(head["head.weight"], axis=0)
+        return head | {"head.weight": head["head.weight"] + weight * kernel}
 
     def class_sums(self, noise_multiplier: float | None) -> np.ndarray:
         """Returns each class's noised sum of features, [features, classes], of sensitivity 1."""

@@ -39,7 +39,7 @@ class _ImageEncoder(Transformer):
         name = "vision_model.head"  # The prefix keeps it apart from a classifier's head.
         tokens = self._encoded(layers, tokens)
         probe = layers.weight(f"{name}.probe", WeightSpec((1, 1, self.width)), tokens.dtype)
-        probes = probe + 0 * tokens[:, :1]  # An adapter needs one for each image.
+        probes = probe * tf.ones_like(tokens[:, :1])  # An adapter needs one for each image.
         parts = [f"{name}.attention.{part}" for part in ("query", "key", "value", "out_proj")]
         x = self._attention(layers, probes, tokens, parts)
         y = layers.layer_norm(x, f"{name}.layernorm", self.epsilon, film=True)

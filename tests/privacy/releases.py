@@ -103,9 +103,9 @@ def recording(releases):
             releases.note([query], math.sqrt(2))
         return labels(aggregator, counts, secret)
 
-    def with_public_count(mean, noise):
+    def with_public_count(mean, *of_count):
         """The noise on a mean depends on the count, so both runs go on from the first one's."""
-        return Noisy(mean, releases.note([0], 1, noise))
+        return Noisy(mean, *releases.note([0], 1, of_count))
 
     with contextlib.ExitStack() as stack:
         for owner, name, spy in [

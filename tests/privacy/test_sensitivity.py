@@ -16,6 +16,7 @@ from hypothesis import given
 from filmfed import centralized, fl
 from filmfed.errors import InputError
 from tests.models import saved_models
+from tests.models.tiny_backbones import COLOURS
 from tests.privacy import neighbours
 from tests.privacy.cases import CANNOT_MATTER, DRAWN, Case, cases
 from tests.privacy.releases import Releases, moves, recording
@@ -42,6 +43,7 @@ COUPLED_HUB = {"model_type": "hub with batch norm", "physical_batch_size": 3}
 LOCAL_STEPS = {"client_batch_size": 1, "validation_clients": 2, "compile": "always"}
 CLOSED_FORM = {"method": "closed_form", "refinement_steps": 0}
 VOTE = {"model_type": "resnet18", "choose_layer": True, "feature_block": 2, "refinement_steps": 0}
+NAMES = COLOURS | {"refinement_steps": 3}
 FILM = {"model_type": "resnet18", "adaptation": "film", "feature_grid": 2, "augment": True}
 
 
@@ -76,12 +78,17 @@ CHOSEN = {
         "fl-train", "uint8", "ordinary", "end", VOTE | {"algorithm": "closed_form"}
     ),
     "groups' vote": Case("train", "uint8", "ordinary", "start", VOTE | CLOSED_FORM),
+    "users' names": Case(
+        "fl-train", "folders", "ordinary", "end", NAMES | {"algorithm": "closed_form"}
+    ),
+    "examples' names": Case("train", "uint8", "extreme", "end", CLOSED_FORM | NAMES),
     "federated search": Case("fl-sweep", "vectors", "ordinary", "start", {"charge_tuning": True}),
 }
 
 
 @pytest.mark.parametrize("name", CHOSEN)
-def test_one_record_moves_each_release_by_at_most_its_sensitivity(name):
+def test_one_record_moves_each_release_by_at_most_its_sensitivity(name, monkeypatch):
+    monkeypatch.setattr("filmfed.training.task.are_telling", lambda _: True)  # They are digits.
     assert_bounded(CHOSEN[name])
 
 

@@ -140,7 +140,7 @@ class ServerSettings(Settings):
     )
     closed_form_start: float | None = setting(
         None,
-        "Spend this share of the budget on the closed-form head, and start the rounds from that head.",
+        "Spend this share of the budget on the closed-form head, and start the rounds from it.",
         at_least=0,
         below=1,
         fallback=0.0,

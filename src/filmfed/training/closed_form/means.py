@@ -17,10 +17,18 @@ Balance = Callable[[np.ndarray], np.ndarray]
 
 
 class Noisy(NamedTuple):
-    """A released mean, and the standard deviation of the noise on each of its numbers."""
+    """A released mean, the standard deviation of the noise on each number, and its denominator."""
 
     mean: np.ndarray
     noise: float
+    records: int = 1
+
+
+class Projection(NamedTuple):
+    """An affine function from a record's product to one number."""
+
+    direction: np.ndarray
+    offset: float
 
 
 class PrivateMeans(Protocol):
@@ -44,4 +52,13 @@ class PrivateMeans(Protocol):
 
         `factors` gives left and right, each with a row for each example. `balance` gets all of one
         record's labels, and gives weights for its right factor. A record of one example needs none.
+        """
+
+    def of_projections(
+        self, factors: Factors, balance: Balance | None, project: Projection, clip: float
+    ) -> Noisy:
+        """Returns the mean, [1], of one number a record, which is clipped to `clip`.
+
+        That number is the inner product of its record in `of_products` with `project.direction`,
+        less `project.offset`.
         """

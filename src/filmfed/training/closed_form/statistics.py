@@ -7,7 +7,7 @@ CENTRE_CLIP = 1.2  # Leaves room for a unit vector and the frequencies of five l
 _LABEL_WEIGHT = 0.3
 _FEW_EXAMPLES = 4
 # The assumed distance of each class from the rest, in standard deviations. It scales the logits.
-_SEPARATION = 3.0
+SEPARATION = 3.0
 
 
 def unit(values: np.ndarray, axis: int | None = None) -> np.ndarray:
@@ -84,7 +84,7 @@ def discriminant(
 
     `class_sums` are of whitened features, [features, classes], and only their directions are used.
     """
-    kernel = _SEPARATION * unit(class_sums, axis=0)
+    kernel = SEPARATION * unit(class_sums, axis=0)
     if multi_label:
-        return kernel, special.logit(frequencies) - _SEPARATION**2 * (0.5 - frequencies) / 2
+        return kernel, special.logit(frequencies) - SEPARATION**2 * (0.5 - frequencies) / 2
     return kernel, np.log(frequencies)
