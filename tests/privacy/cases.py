@@ -109,7 +109,7 @@ CANNOT_MATTER = {
     "Records that are made up or public.": """
         canaries public_data_path public_split public_validation""",
     "Repeats a run that is drawn. The statement says whether the repeats are charged.": """
-        tune_trials uncharged_tuning grid paper_grid seeds shadow_models""",
+        tune_trials uncharged_tuning grid tune_grid paper_grid seeds shadow_models""",
     "Scores and files, which are outside ε.": """
         output_dir seconds_per_checkpoint tensorboard rounds_per_eval epochs_per_eval
         eval_batch_size personalize_epochs personalize_learning_rate""",

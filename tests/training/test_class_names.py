@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from filmfed import InputError, centralized, fl, models
+from filmfed.backend import tf
 from filmfed.flags import launcher
 from filmfed.imagesets import from_arrays
 from filmfed.models.classifier import Normalization
@@ -50,11 +51,9 @@ def test_multi_label_data_starts_from_the_names_too(tmp_path):
     assert scores["zero_shot_macro_ap"] == 1 and scores["macro_ap"] > 0.9
 
 
-@pytest.mark.parametrize("flags", [{"names": "012"}, {"text_prior": False}])
+@pytest.mark.parametrize("flags", [{"names": ("0", "1", "2")}, {"text_prior": False}])
 def test_names_that_say_nothing_or_are_turned_off_are_not_used(tmp_path, flags):
-    assert "zero_shot_accuracy" not in run(
-        tmp_path, "prototypes", math.inf, **flags | {"names": tuple(flags.get("names", NAMES))}
-    )
+    assert "zero_shot_accuracy" not in run(tmp_path, "prototypes", math.inf, **flags)
 
 
 def test_which_names_tell_and_how_they_are_read():
@@ -71,6 +70,7 @@ def test_which_names_tell_and_how_they_are_read():
 def test_the_first_head_gives_the_same_logits_under_any_offset_and_scale():
     rng = np.random.default_rng(0)
     x, kernel, bias, offset = (rng.standard_normal(s, "f4") for s in [(5, 4), (4, 3), 3, 4])
+    x = tf.constant(x)
     normalization = Normalization("l2", offset=offset, scale=rng.uniform(1, 2, 4))
     first_kernel, first_bias = normalization.head_after(kernel, bias)
     expected = Normalization("l2")(x) @ kernel + bias
