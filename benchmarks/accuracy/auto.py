@@ -1,4 +1,4 @@
-"""--algorithm=auto beside the fixed recipes, with ResNet-18. Runs resume.
+"""--algorithm=auto beside the fixed recipes, on ResNet-18's last layer. Runs resume.
 
 DATA is a folder with each set's `.npz` file.
 """
@@ -37,7 +37,8 @@ def main() -> None:
     print("| Data | ε | Recipe | Score | Calibration error |\n| --- | --- | --- | --- | --- |")
     for name in options.sets:
         data = [f"--data_path={options.data / name}.npz", *SETS[name].split()]
-        data += ["--rounds_per_eval=0", *(f"--{setting}" for setting in options.set)]
+        data += ["--rounds_per_eval=0", "--feature_block=4"]
+        data += [f"--{setting}" for setting in options.set]
         for epsilon in options.epsilons:
             for recipe in options.recipes:
                 flags = [*data, f"--epsilon={epsilon}", *RECIPES[recipe].split()]
