@@ -1,5 +1,6 @@
 """SigLIP (Zhai et al., 2023), whose two encoders put images and texts into one space."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -62,8 +63,10 @@ class _TextEncoder(Transformer):
 
 _BASE: dict[str, Any] = B16 | CLIP | {"epsilon": 1e-6, "activation": "gelu_pytorch_tanh"}
 _IMAGES = _ImageEncoder(**_BASE)
-_TEXTS = _TextEncoder(
-    **_BASE | {"blocks": "text_model.encoder.layers", "last_norm": "text_model.final_layer_norm"}
+_TEXTS = dataclasses.replace(
+    _TextEncoder(**_BASE),
+    blocks="text_model.encoder.layers",
+    last_norm="text_model.final_layer_norm",
 )
 
 

@@ -49,4 +49,5 @@ def _direction(values: np.ndarray) -> np.ndarray:
 def elected(layers: Sequence[Layer], votes: Noisy) -> Layer:
     """Returns the usual layer, unless another beats it by more than the noise would explain."""
     lead = _LEAD_OF_USUAL_LAYER * votes.noise + _ROUNDING
-    return layers[np.argmax(votes.mean + lead * np.array([layer.is_usual for layer in layers]))]
+    scores = votes.mean + lead * np.array([layer.is_usual for layer in layers])
+    return layers[int(scores.argmax())]
