@@ -96,6 +96,7 @@ def test_every_flag_acts_somewhere(command):
     lines = {line for _, *pair in CASES for line in pair} | {
         f"{FL} --algorithm=fedavgm --compression=top_k --partition=dirichlet --workers=1",
         f"{FL} --personalize_epochs=1 --mechanism=blt",
+        "train --epsilon=1 --model_type=siglip_base",
         f"{TRAIN} --method=closed_form --workers=1",
         f"{TRAIN} --tune_trials=2 --uncharged_tuning",
         f"{FL} --charge_tuning --tune_trials=2",
