@@ -114,16 +114,22 @@ def write_onnx(trained: TrainedModel, path: Path) -> None:
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     function, spec = _inference(trained)
     graph, inputs, outputs = frozen_graph(function.get_concrete_function(spec))
+    matrices = _taken_out_matrices(graph)
 
     def convert() -> Any:
         model, _ = tf2onnx.convert.from_graph_def(
             graph,
-            input_names=inputs,
+            input_names=[*inputs, *matrices],
             output_names=outputs,
             opset=_ONNX_OPSET,
             tensors_to_rename={inputs[0]: spec.name, outputs[0]: "logits"},
             custom_op_handlers={"Erfc": (_erfc_by_erf, [])},
         )
+        for entry in [entry for entry in model.graph.input if entry.name in matrices]:
+            model.graph.input.remove(entry)
+            model.graph.initializer.append(
+                onnx.numpy_helper.from_array(matrices[entry.name], entry.name)
+            )
         onnx.checker.check_model(model)  # The converter passes on operations that it does not know.
         return model
 
@@ -133,6 +139,23 @@ def write_onnx(trained: TrainedModel, path: Path) -> None:
         model, metadata | {"privacy_statement": statement(trained.guarantee)}
     )
     path.write_bytes(model.SerializeToString())
+
+
+def _taken_out_matrices(graph: Any) -> dict[str, np.ndarray]:
+    """Turns a graph's constant matrices into inputs, and returns their values by tensor name.
+
+    The converter keeps so many copies of a graph that a transformer's would take over 20 GB.
+    """
+    matrices = {}
+    for node in graph.node:
+        if node.op == "Const" and node.attr["dtype"].type == tf.float32.as_datatype_enum:
+            value = tf.make_ndarray(node.attr["value"].tensor)
+            if value.ndim == 2:
+                matrices[f"{node.name}:0"] = value
+                node.op = "Placeholder"
+                node.attr["shape"].shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
+                del node.attr["value"]
+    return matrices
 
 
 def _erfc_by_erf(graph: Any, node: Any, *_: Any, **__: Any) -> None:
