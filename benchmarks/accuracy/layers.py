@@ -12,6 +12,7 @@ from filmfed.models.saving.trained import stored_layer
 SETS = {
     "femnist": "--image_size=32",
     "mnist_writers": "--image_size=32",
+    "cifar100": "--partition=pachinko --num_clients=500",
     "cifar100_full": "--partition=pachinko --num_clients=500",
 }
 
