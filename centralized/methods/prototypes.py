@@ -10,7 +10,7 @@ from filmfed.centralized.learner import Job, SolvedHead
 from filmfed.centralized.normalizers import flattened
 from filmfed.errors import InputError
 from filmfed.models.weights import Weights
-from filmfed.training.closed_form.statistics import label_rows
+from filmfed.training.closed_form.statistics import label_rows, signal_share
 from filmfed.training.loop import Row
 from filmfed.training.private_sums import private_sum
 
@@ -51,7 +51,7 @@ class Prototypes(SolvedHead):
     def _added_to_names(self, kernel: np.ndarray, sums: np.ndarray, noise: float) -> Weights:
         """The more of the sums is noise, the less the prototypes change the head from the names."""
         head = self.classifier.initial_weights()
-        trust = math.sqrt(max(0.0, 1 - noise**2 / max(float(np.mean(np.square(sums))), 1e-30)))
+        trust = math.sqrt(signal_share(sums, noise))
         weight = _WEIGHT_BESIDE_NAMES * trust * np.linalg.norm(head["head.weight"], axis=0)
         return head | {"head.weight": head["head.weight"] + weight * kernel}
 

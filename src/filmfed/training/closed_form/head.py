@@ -68,8 +68,7 @@ def from_data(
         return head
     step_length = STEP_LENGTH * float(np.linalg.norm(head.kernel)) / math.sqrt(steps)
     # The more of the class sums is noise, the less sure the first head should be.
-    energy = max(float(np.mean(np.square(class_sums.mean))), 1e-30)
-    trust = math.sqrt(max(0.02, 1 - class_sums.noise**2 / energy))
+    trust = math.sqrt(max(0.02, statistics.signal_share(class_sums.mean, class_sums.noise)))
     head = dataclasses.replace(head, kernel=_FIRST_HEAD_NORM * trust * head.kernel)
     return descended(means, head, np.zeros_like(head.kernel), step_length, steps)
 

@@ -40,6 +40,11 @@ def by_count_of_class(labels: np.ndarray) -> np.ndarray:
     return 1 / (labels @ labels.sum(0) + _FEW_EXAMPLES)[:, None]
 
 
+def signal_share(noisy: np.ndarray, noise: float) -> float:
+    """Returns the share of the values' energy that noise of this deviation does not explain."""
+    return max(0.0, 1 - noise**2 / max(float(np.mean(np.square(noisy))), 1e-30))
+
+
 def shrunk_to_mean(noisy: np.ndarray, noise: float) -> np.ndarray:
     """Returns the values shrunk to their mean, by the share of variance that is due to noise."""
     trust = max(0.0, 1 - noise**2 / max(float(noisy.var()), 1e-12))
