@@ -38,3 +38,11 @@ def without_curves():
 def without_old_garbage():
     """Each collection would search TensorFlow's modules, and all that earlier tests left."""
     gc.freeze()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Standard error repeats the log, in which a name that is not UTF-8 would crash a worker."""
+    report = yield
+    report.sections = [each for each in report.sections if not each[0].startswith("Captured log")]
+    return report
