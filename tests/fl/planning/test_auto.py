@@ -108,13 +108,11 @@ def test_other_given_flags_win_too():
     assert chosen(parts=Parts(callback=print)).algorithm == "fedavgm"
 
 
-def test_film_needs_little_noise_and_a_gpu(monkeypatch):
+def test_it_trains_the_head_on_any_device_and_at_any_noise(monkeypatch):
     images = from_arrays(small.image_arrays(CROWD))
-    assert chosen(images, epsilon=math.inf, **small.TINY_RESNET).adaptation == "head"
     monkeypatch.setattr("filmfed.devices.gpus.usable_gpus", lambda: {"GPU:0": None})
-    assert chosen(images, epsilon=math.inf, **small.TINY_RESNET).adaptation == "film"
-    assert chosen(images, epsilon=1, **small.TINY_RESNET).adaptation == "head"
-    assert chosen(epsilon=math.inf).adaptation == "head"
+    for epsilon in (1, math.inf):
+        assert chosen(images, epsilon=epsilon, **small.TINY_RESNET).adaptation == "head"
 
 
 def test_a_given_default_stays_given_through_flags_copies_and_folder_names():

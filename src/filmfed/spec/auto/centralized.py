@@ -7,6 +7,7 @@ from filmfed.spec.auto.choice import (
     TEST_FRACTION,
     Choice,
     feature_shape,
+    prefer_head,
     prefer_layer_vote,
     prefer_refinement,
     reason_against_closed_form,
@@ -25,7 +26,7 @@ def choose(choice: Choice, dataset: Dataset) -> None:
         if held_out := int(tested_examples(dataset, fraction).sum()):
             choice.prefer("the data has no test split.", test_fraction=fraction)
             examples = max(1, examples - held_out)
-    choice.prefer("it is the quickest, and takes the least noise.", adaptation="head")
+    prefer_head(choice)
 
     shape = feature_shape(spec.model.backbone, dataset)
     if choice.spec().model.adaptation.adapts_backbone:

@@ -70,7 +70,7 @@ def settled(
       request: As the user gave it.
       dataset: The run's data.
       resolved: What the run worked out when it first began. It keeps `auto`'s choice, whatever
-        the device or the release is now.
+        the release is now.
       choose: Makes that choice for a new run.
     """
     if isinstance(dataset.train.source, Vectors):
@@ -127,6 +127,11 @@ def signal_of(spec: RunSpec, unit: str, records: int, weights: int) -> float:
         full_batch_shares=[1.0],
     )
     return records / (plan.noise_multiplier * math.sqrt(weights))
+
+
+def prefer_head(choice: Choice) -> None:
+    """Trains the head alone. At equal ε, no recipe for FiLM that we measured was better."""
+    choice.prefer("it is the quickest, and takes the least noise.", adaptation="head")
 
 
 def prefer_layer_vote(choice: Choice, dataset: Dataset) -> None:

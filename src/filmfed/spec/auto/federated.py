@@ -4,9 +4,8 @@ import math
 from typing import Any
 
 from filmfed.console import quiet
-from filmfed.imagesets.dataset import Dataset, Images
+from filmfed.imagesets.dataset import Dataset
 from filmfed.imagesets.partition import can_hold_out, federate
-from filmfed.models.catalog import HUB
 from filmfed.models.parts import ModelParts
 from filmfed.privacy.mechanisms.mechanism import Mechanism
 from filmfed.privacy.mechanisms.settings import NOISED_AT_CLIENTS
@@ -14,6 +13,7 @@ from filmfed.spec.auto.choice import (
     TEST_FRACTION,
     Choice,
     feature_shape,
+    prefer_head,
     prefer_layer_vote,
     prefer_refinement,
     reason_against_closed_form,
@@ -27,7 +27,6 @@ from filmfed.spec.shared import FEATURES
 
 _PARTS_OF_ANY_RUN = {"backbone", "evaluator", "metrics", FEATURES}
 _MANY_USERS = 10_000
-_SIGNAL_FOR_FILM = 100
 _START_SHARE = 0.5
 _COHORT_ON_FEATURES, _COHORT_ON_IMAGES = 1000, 200
 _PARTICIPATIONS, _FEWEST_ROUNDS, _MOST_ROUNDS = 20, 100, 2000
@@ -59,8 +58,7 @@ def choose(
     size = math.prod(shape) * (1 if model.model else dataset.num_classes)
     signal = signal_of(spec, "user", users, size)
     if not (model.model or model.adaptation):
-        has_images = isinstance(dataset.train.source, Images)
-        _choose_adaptation(choice, signal, may_adapt=has_images and not own)
+        prefer_head(choice)
 
     obstacle = _obstacle_to_closed_form(choice, shape, users)
     need = obstacle or _need_for_rounds(choice)
@@ -111,25 +109,6 @@ def _need_for_rounds(choice: Choice) -> str | None:
     given = choice.given_only_for({"algorithm": "fedavgm"}, {"algorithm": "closed_form"})
     given = [name for name in given if not harmless.get(name)]
     return f"you gave --{given[0]}" if given else None
-
-
-def _choose_adaptation(choice: Choice, signal: float, *, may_adapt: bool) -> None:
-    # TensorFlow is too slow to import for --help.
-    from filmfed.devices.gpus import request_determinism, usable_gpus
-    from filmfed.models.backbones.backbone import Architecture
-
-    if choice.is_given("noise_seed"):
-        request_determinism()
-    backbone = choice.spec().model.backbone
-    may_adapt &= backbone.model_type != HUB
-    if signal < _SIGNAL_FOR_FILM:
-        choice.prefer("at this noise, training more than the head gains little.", adaptation="head")
-    elif not (may_adapt and Architecture.chosen_by(backbone).outline.count("film")):
-        choice.prefer("there are no FiLM layers to train.", adaptation="head")
-    elif not usable_gpus():
-        choice.prefer("without a GPU, FiLM takes many times as long.", adaptation="head")
-    else:
-        choice.prefer("there is little noise, and a GPU.", adaptation="film")
 
 
 def _choose_length(choice: Choice, users: int, largest_cohort: int) -> None:
