@@ -12,6 +12,7 @@ from filmfed import imagesets, models
 from filmfed.backend import tf
 from filmfed.flags import launcher
 from filmfed.runs.checkpoints import load_arrays
+from filmfed.runs.migrations import migrated_config
 from filmfed.spec.request import Request
 from filmfed.training.opening import default_folder
 from tests.reports.folders import Report
@@ -66,6 +67,16 @@ def test_a_pretrained_extractor_gives_the_features_that_it_gave():
     expected = json.loads((STORED / "extractor" / "features.json").read_text())
     assert np.ptp(expected) > 0
     np.testing.assert_allclose(model(images)[0], expected, 1e-4, 1e-6)
+
+
+def test_film_after_a_closed_form_start_keeps_the_client_rate_of_its_day():
+    stored = json.loads((FORMAT_2 / "half_done" / "film" / "config.json").read_text())
+
+    def former_rate(**changes):
+        former = migrated_config(stored | changes)["history"]["former_defaults"]
+        return former.get("client_learning_rate")
+
+    assert (former_rate(), former_rate(closed_form_start=0.5)) == (None, 0.1)
 
 
 def result_in(folder):

@@ -135,6 +135,20 @@ def test_under_auto_a_flag_that_is_given_at_its_default_is_another_run():
     assert request(FL).recorded()["total_rounds"] == 100
 
 
+@pytest.mark.parametrize(
+    ("flags", "rate"),
+    [
+        ("--adaptation=film", 0.1),
+        ("--adaptation=film --closed_form_start=0.5", 0.01),
+        ("--adaptation=all --closed_form_start=0.5", 0.001),
+        ("--adaptation=head --closed_form_start=0.5", 0.1),
+        ("--adaptation=film --closed_form_start=0.5 --client_learning_rate=0.1", 0.1),
+    ],
+)
+def test_a_backbone_under_a_fitted_head_takes_shorter_local_steps(flags, rate):
+    assert request(f"{FL} {flags}").spec.rounds.client.learning_rate == rate
+
+
 def test_a_users_own_part_makes_its_flags_idle():
     given = request(f"{FL} --client_learning_rate=3 --server_learning_rate=3 --width=8")
     own = dataclasses.replace(given, own_parts={"client_rule", "server_optimizer", "backbone"})

@@ -38,6 +38,8 @@ def federated_spec(flags: FlagReader, *, by_rdp: bool = False) -> FederatedSpec:
     privacy = shared.privacy_of(flags, PrivacySettings, by_rdp=by_rdp)
     model = shared.model_of(flags, may_augment=has_rounds, is_automatic=is_automatic)
     rates = LEARNING_RATES[model.adaptation.name]
+    if has_rounds and model.adaptation.adapts_backbone and flags("closed_form_start"):
+        rates = rates.after_closed_form()
     method: RoundsSpec | ClosedFormSpec
     if has_rounds:
         method = _rounds(flags, recipe, rates, privacy)

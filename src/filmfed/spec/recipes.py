@@ -51,6 +51,13 @@ class LearningRates(NamedTuple):
     client: float
     adaptive_server: float
 
+    def after_closed_form(self) -> "LearningRates":
+        """Returns the rates for a backbone under a fitted head, where the usual ones diverge.
+
+        That head whitens the features, so it magnifies any change in them.
+        """
+        return self._replace(client=self.client / 10)
+
 
 LEARNING_RATES = {
     "head": LearningRates(0.1, 0.05),

@@ -91,7 +91,9 @@ def _former_defaults(flags: Stored) -> Stored:
     if ("auto" in methods or flags["resolved"].get("auto")) and flags.get("feature_block") == 4:
         former["feature_block"] = 4  # `auto` chose no layer.
     adaptations = f"{flags.get('adaptation')} {flags.get('grid')}"
-    if flags.get("client_learning_rate") == 0.1 and re.search(r"\b(lora|all)\b", adaptations):
+    has_start = flags.get("closed_form_start") or "closed_form_start" in methods
+    slowed = r"\b(film|lora|all)\b" if has_start else r"\b(lora|all)\b"
+    if flags.get("client_learning_rate") == 0.1 and re.search(slowed, adaptations):
         former["client_learning_rate"] = 0.1
     return former
 

@@ -40,7 +40,10 @@ class ClientSettings(Settings):
     )
     client_batch_size: int = setting(16, "The number of examples in each local step.", at_least=1)
     client_learning_rate: float | None = setting(
-        None, f"The learning rate of local SGD. Default: {_CLIENT_RATES}.", at_least=0
+        None,
+        f"The learning rate of local SGD. Default: {_CLIENT_RATES}. It is a tenth of that when the "
+        "backbone is adapted after --closed_form_start.",
+        at_least=0,
     )
     client_learning_rate_decay: float = setting(
         1.0,
