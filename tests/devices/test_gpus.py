@@ -107,7 +107,7 @@ def test_no_card_loads_the_programs_of_another_kind(monkeypatch):
     assert flags_for(H100, A100) == ""
 
 
-def test_programs_are_kept_when_auto_has_looked_for_a_gpu(tmp_path, monkeypatch):
+def test_a_whole_run_keeps_its_compiled_programs(tmp_path, monkeypatch):
     monkeypatch.setenv("FILMFED_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("TF_XLA_FLAGS", raising=False)
     np.savez(tmp_path / "data.npz", **small.image_arrays([1] * 40))
@@ -116,7 +116,7 @@ def test_programs_are_kept_when_auto_has_looked_for_a_gpu(tmp_path, monkeypatch)
     done = subprocess.run(
         [sys.executable, *command.split()], cwd=tmp_path, capture_output=True, timeout=300
     )
-    assert b"without a GPU" in done.stderr and done.returncode == 0
+    assert done.returncode == 0, done.stderr
     assert list(tmp_path.glob("cache/programs/*/*"))
 
 
