@@ -60,10 +60,8 @@ class Outline:
         }
         return AdaptedWeights.of(as_adaptation(adaptation), self.sites, blank)
 
-    def count(self, adaptation: Adaptation | str | None = None) -> int:
-        """Returns how many parameters an adaptation trains, or without one, how many there are."""
-        if adaptation:
-            return sum(value.size for value in self.adapted(adaptation).initial.values())
+    def count(self) -> int:
+        """Returns the number of parameters."""
         return sum(math.prod(spec.shape) for spec in self.specs.values())
 
     def random_weights(self, seed: int) -> Weights:

@@ -75,7 +75,8 @@ def test_a_is_orthonormal_follows_the_seed_and_is_sent_only_if_it_is_trained():
     assert not np.allclose(first, other.adapted.constants[name])
     assert name not in frozen.initial_weights()
     np.testing.assert_equal(classifier_of("resnet18", LoRA(3, True)).initial_weights()[name], first)
-    assert Architecture.chosen_by(BackboneSettings()).outline.count("lora") == 4 * 3840
+    default = Architecture.chosen_by(BackboneSettings()).outline.adapted("lora")
+    assert sum(value.size for value in default.initial.values()) == 4 * 3840
     with pytest.raises(InputError, match="nothing for --adaptation=lora"):
         classifier_of("pixels", "lora").initial_weights()
 

@@ -68,12 +68,8 @@ def test_the_keras_model_equals_the_tuned_path_and_trains_only_film():
     ("model_type", "count"), [("resnet18", 7808), ("resnet50", 11_648), ("vitb16", 38_400)]
 )
 def test_film_counts_hold_at_any_image_size(model_type, count):
-    assert (
-        Architecture.chosen_by(
-            BackboneSettings(model_type=model_type, image_size=96)
-        ).outline.count("film")
-        == count
-    )
+    outline = Architecture.chosen_by(BackboneSettings(model_type=model_type, image_size=96)).outline
+    assert sum(value.size for value in outline.adapted("film").initial.values()) == count
 
 
 @pytest.mark.parametrize("side", range(1, 17))
