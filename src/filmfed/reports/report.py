@@ -108,7 +108,7 @@ def write_report(config: ReportConfig) -> Path:
 def _causes(found: Found) -> pd.DataFrame:
     def shown(cause: str) -> str:
         if found.hides and cause != UNFINISHED:
-            return "It failed, or is damaged or repeated. `report` prints the cause when it runs."
+            return "It failed, or is damaged or repeated. The report command prints the cause."
         return printable(cause)
 
     rows = [(found.name_of(path), shown(cause)) for path, cause in found.problems.items()]

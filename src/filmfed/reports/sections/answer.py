@@ -94,7 +94,7 @@ def _choose(candidates: pd.DataFrame, kind: str) -> tuple[int, str]:
     how = f"Of {len(candidates)} {kind}, it has the best validation score"
     if missing := len(candidates) - len(validated):
         how += f" (settings without one: {missing})"
-    uncharged = " `budget` gives their total ε." if kind != "settings" else ""
+    uncharged = " The budget command gives their total ε." if kind != "settings" else ""
     return best_on_validation(validated[validated.choice != "beaten"]), f"{how}.{uncharged}"
 
 

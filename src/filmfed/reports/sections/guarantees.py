@@ -44,7 +44,7 @@ def parts(settings: pd.DataFrame) -> Iterator[Table]:
         "ε as stated, and at δ = 1e-5",
         pd.DataFrame(rows),
         "Each ε is the largest among a setting's runs, and covers one run: runs on the same data "
-        "add up, to the total that `budget` gives.",
+        "add up, to the total that the budget command gives.",
         remarks=("warning", "why_blank"),
     )
     yield Table(
