@@ -28,14 +28,17 @@ def main() -> None:
     parser.add_argument("data_path", help="CIFAR-100, as .npz")
     parser.add_argument("--output_dir", type=Path, default=Path("runs/lira_table"))
     parser.add_argument("--shadow_models", type=int, default=256)
+    parser.add_argument("--shots", type=int, nargs="+", choices=SHOTS, default=SHOTS)
+    parser.add_argument("--epsilons", type=float, nargs="+", choices=PAPER, default=PAPER)
     parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--learning_rate", type=float)
     options = parser.parse_args()
     dataset = load_dataset(DataSettings(data_path=options.data_path))
     print("| ε | S | AUC | paper | TPR % at 0.1% FPR | paper | at 1% | at 10% | under the bound |")
     print("| --- " * 9 + "|")
-    for epsilon, published in PAPER.items():
-        for shots, (auc, tpr) in zip(SHOTS, published, strict=True):
+    for epsilon in options.epsilons:
+        for shots in options.shots:
+            auc, tpr = PAPER[epsilon][SHOTS.index(shots)]
             config = centralized.AttackConfig(
                 data_path=options.data_path,
                 benchmark=True,
